@@ -1,0 +1,124 @@
+//! What the engine, the checker and a real backend implement to run algorithms.
+
+use collsim_models::{Rank, Time, Transport};
+
+use super::{Buf, Space};
+
+/// A sequential thread of control within a rank. A rank's main strand has the rank's own number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Strand(pub u32);
+
+/// An operation that was posted and not yet waited for.
+#[must_use = "every request must be waited for"]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request(pub u32);
+
+/// Sends and receives with equal envelopes match in the order of posting. Ranks are world ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Envelope {
+    pub source: Rank,
+    pub destination: Rank,
+    pub tag: u32,
+}
+
+/// When a send completes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    /// At once if the transport sends it eagerly, else once it is received.
+    Standard,
+    /// Only once the receive is posted and the data has arrived.
+    Synchronous,
+}
+
+/// Local work that takes time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Copy {
+        from: Buf,
+        to: Buf,
+    },
+    /// `result = left ⊕ right`. The result may be either operand.
+    Reduce {
+        left: Buf,
+        right: Buf,
+        result: Buf,
+    },
+    /// Keeps the processor busy.
+    Compute(Time),
+}
+
+/// Whose processor a new strand runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Processor {
+    /// Its parent's, as non-blocking MPI calls do.
+    Shared,
+    /// One of its own, as GPU thread blocks do.
+    Own,
+}
+
+/// Carries out the operations of all strands, and says which strand runs next.
+///
+/// A wait that cannot finish suspends its strand. Once it can, [`Executor::next_ready`] names the
+/// strand, which then repeats the same wait.
+pub trait Executor {
+    fn send(
+        &mut self,
+        strand: Strand,
+        envelope: Envelope,
+        data: Buf,
+        mode: SendMode,
+        via: Transport,
+    ) -> Request;
+
+    /// `room` may be larger than the message.
+    fn receive(&mut self, strand: Strand, envelope: Envelope, room: Buf) -> Request;
+
+    /// Returns a request unless the strand can go on at once.
+    fn work(&mut self, strand: Strand, rank: Rank, work: Work, via: Transport) -> Option<Request>;
+
+    /// Releases the requests and returns true if all are complete.
+    fn wait_all(&mut self, strand: Strand, requests: &[Request]) -> bool;
+
+    /// Releases one complete request and returns its position.
+    fn wait_any(&mut self, strand: Strand, requests: &[Request]) -> Option<usize>;
+
+    /// `child` is unused, and at most one above every strand seen so far.
+    fn fork(&mut self, parent: Strand, child: Strand, processor: Processor);
+
+    /// `child` has ended.
+    fn join(&mut self, parent: Strand, child: Strand);
+
+    /// A suspended strand that can go on, or `None` if there will never be one.
+    fn next_ready(&mut self) -> Option<Strand>;
+
+    /// The sends and receives that have no partner, to explain a deadlock.
+    fn unmatched(&self) -> Vec<Unmatched>;
+
+    fn allocate(&mut self, _rank: Rank, _scratch: Buf) {}
+
+    fn release(&mut self, _rank: Rank, _scratch: Space) {}
+
+    /// How far the strand has come. Executors without a clock stay at zero.
+    fn now(&self, _strand: Strand) -> Time {
+        Time::ZERO
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unmatched {
+    Receive(Envelope),
+    Send(Envelope),
+}
+
+impl std::fmt::Display for Unmatched {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Unmatched::Receive(Envelope { source, destination, .. }) => {
+                write!(f, "rank {destination} waits for a message from rank {source}")
+            }
+            Unmatched::Send(Envelope { source, destination, .. }) => {
+                write!(f, "rank {source} waits for rank {destination} to receive")
+            }
+        }
+    }
+}

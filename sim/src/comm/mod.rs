@@ -1,0 +1,362 @@
+//! The communicator interface that every algorithm is written against.
+//!
+//! An algorithm is an `async fn` that one rank runs. It names ranges of memory ([`Buf`]) and peers;
+//! an [`Executor`] gives those operations a meaning: time in the engine, symbolic data in the checker.
+//!
+//! ```
+//! use collsim_sim::comm::{Call, Comm};
+//!
+//! /// Each rank passes the block that it received last on to its right neighbour.
+//! async fn ring_allgather(comm: &Comm<'_>, call: &Call<'_>) {
+//!     let blocks = call.recv_blocks(comm);
+//!     comm.copy(call.send, blocks.block(comm.rank())).await;
+//!     for step in comm.repeat(comm.size() - 1) {
+//!         let (held, due) = (blocks.block(comm.left(step)), blocks.block(comm.left(step + 1)));
+//!         comm.sendrecv(comm.right(1), held, comm.left(1), due).await;
+//!     }
+//! }
+//! ```
+
+mod buffer;
+mod call;
+mod executor;
+mod group;
+mod record;
+mod runtime;
+
+use std::future::{Future, pending, poll_fn};
+use std::ops::Deref;
+use std::task::Poll;
+
+pub use buffer::{Blocks, Buf, Segments, Space};
+pub use call::{Call, CallSpec, Counts, Offsets, WorldCall};
+pub use collsim_models::Rank;
+use collsim_models::{Time, Transport};
+pub use executor::{Envelope, Executor, Processor, Request, SendMode, Strand, Unmatched, Work};
+pub use group::Group;
+pub use record::{Choice, Decision, Detail, Hazard, HazardKind, Record};
+use runtime::Fork;
+pub use runtime::{Deadlock, Finished, Runtime, Task};
+
+/// Picks and runs an algorithm for a call: a library on one communicator. Algorithms that are built
+/// from other collectives take one, which makes selection re-entrant.
+pub trait Collectives {
+    fn call<'a>(&'a self, comm: Comm<'a>, call: Call<'a>) -> Task<'a>;
+}
+
+const NO_DECISION: u16 = u16::MAX;
+
+/// One rank's handle on a group of ranks. Peers are numbered within the group.
+#[derive(Clone, Copy)]
+pub struct Comm<'a> {
+    runtime: &'a Runtime,
+    group: &'a Group,
+    rank: Rank,
+    world_rank: Rank,
+    tag: u32,
+    decision: u16,
+    transport: Transport,
+}
+
+impl<'a> Comm<'a> {
+    fn new(runtime: &'a Runtime, group: &'a Group, rank: Rank) -> Comm<'a> {
+        let (tag, decision, transport) = (0, NO_DECISION, Transport::default());
+        Comm { runtime, group, rank, world_rank: rank, tag, decision, transport }
+    }
+
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.group.size()
+    }
+
+    #[inline]
+    pub fn world_rank(&self) -> Rank {
+        self.world_rank
+    }
+
+    pub fn group(&self) -> &'a Group {
+        self.group
+    }
+
+    /// The rank `distance` above this one, round the ring. `distance` is at most the size.
+    #[inline]
+    pub fn right(&self, distance: u32) -> Rank {
+        let ahead = self.rank + distance;
+        if ahead >= self.size() { ahead - self.size() } else { ahead }
+    }
+
+    /// The rank `distance` below this one, round the ring. `distance` is at most the size.
+    #[inline]
+    pub fn left(&self, distance: u32) -> Rank {
+        self.right(self.size() - distance)
+    }
+
+    /// This rank's handle on `group`, in which it has number `rank`.
+    pub fn within(&self, group: &'a Group, rank: Rank) -> Comm<'a> {
+        debug_assert_eq!(group.world_rank(rank), self.world_rank);
+        Comm { group, rank, ..*self }
+    }
+
+    /// A handle whose messages match only those of the same lane. Strands that may talk to one peer
+    /// at the same time each need one. Lanes are numbered below 255 and nest four deep.
+    pub fn lane(&self, lane: u32) -> Comm<'a> {
+        assert!(lane < 0xff && self.tag <= 0xff_ffff, "lane {lane} within tag {:#x}", self.tag);
+        Comm { tag: self.tag << 8 | (lane + 1), ..*self }
+    }
+
+    /// A handle whose messages and local work use `transport`.
+    pub fn via(&self, transport: Transport) -> Comm<'a> {
+        Comm { transport, ..*self }
+    }
+
+    #[inline]
+    pub fn isend(&self, to: Rank, data: Buf) -> Request {
+        self.isend_as(SendMode::Standard, to, data)
+    }
+
+    #[inline]
+    pub fn isend_as(&self, mode: SendMode, to: Rank, data: Buf) -> Request {
+        let runtime = self.runtime;
+        let (source, destination) = (self.world_rank, self.group.world_rank(to));
+        if self.transport != Transport::SharedSegment {
+            runtime.messages.set(runtime.messages.get() + 1);
+            if runtime.detail == Detail::Messages {
+                runtime.recorder.borrow_mut().record.sends[source as usize].push((destination, data.bytes()));
+            }
+        }
+        let envelope = Envelope { source, destination, tag: self.tag };
+        runtime.executor.borrow_mut().send(runtime.current.get(), envelope, data, mode, self.transport)
+    }
+
+    #[inline]
+    pub fn irecv(&self, from: Rank, room: Buf) -> Request {
+        let envelope =
+            Envelope { source: self.group.world_rank(from), destination: self.world_rank, tag: self.tag };
+        self.runtime.executor.borrow_mut().receive(self.runtime.current.get(), envelope, room)
+    }
+
+    /// Waits for an array, slice or vector of requests.
+    #[inline]
+    pub fn wait_all<R: AsRef<[Request]>>(&self, requests: R) -> impl Future<Output = ()> + use<'a, R> {
+        let runtime = self.runtime;
+        poll_fn(move |_| {
+            let requests = requests.as_ref();
+            let done = requests.is_empty()
+                || runtime.executor.borrow_mut().wait_all(runtime.current.get(), requests);
+            if done { Poll::Ready(()) } else { Poll::Pending }
+        })
+    }
+
+    #[inline]
+    pub fn wait(&self, request: Request) -> impl Future<Output = ()> + use<'a> {
+        self.wait_all([request])
+    }
+
+    /// Waits for one of the requests and returns its position. The others stay open.
+    pub fn wait_any<'r>(&self, requests: &'r [Request]) -> impl Future<Output = usize> + use<'a, 'r> {
+        let runtime = self.runtime;
+        poll_fn(move |_| {
+            let position = runtime.executor.borrow_mut().wait_any(runtime.current.get(), requests);
+            position.map_or(Poll::Pending, Poll::Ready)
+        })
+    }
+
+    // The blocking operations post when they are called, which keeps their arguments out of the
+    // rank's saved state. Await them at once.
+
+    #[inline]
+    pub fn send(&self, to: Rank, data: Buf) -> impl Future<Output = ()> + use<'a> {
+        self.wait(self.isend(to, data))
+    }
+
+    #[inline]
+    pub fn recv(&self, from: Rank, room: Buf) -> impl Future<Output = ()> + use<'a> {
+        self.wait(self.irecv(from, room))
+    }
+
+    /// Posts the receive, then the send, and waits for both.
+    #[inline]
+    pub fn sendrecv(&self, to: Rank, data: Buf, from: Rank, room: Buf) -> impl Future<Output = ()> + use<'a> {
+        self.wait_all([self.irecv(from, room), self.isend(to, data)])
+    }
+
+    /// Sends to and receives from the same peer.
+    #[inline]
+    pub fn exchange(&self, peer: Rank, data: Buf, room: Buf) -> impl Future<Output = ()> + use<'a> {
+        self.sendrecv(peer, data, peer, room)
+    }
+
+    /// Copies between ranges of equal size, which may overlap. A copy onto itself costs nothing.
+    #[inline]
+    pub fn copy(&self, from: Buf, to: Buf) -> impl Future<Output = ()> + use<'a> {
+        let needed = !from.is_empty() && (from.space, from.offset) != (to.space, to.offset);
+        self.work(needed.then_some(Work::Copy { from, to }))
+    }
+
+    /// `result = left ⊕ right`, where `left` stems from lower ranks. `result` may be either operand.
+    #[inline]
+    pub fn reduce(&self, left: Buf, right: Buf, result: Buf) -> impl Future<Output = ()> + use<'a> {
+        self.work((!result.is_empty()).then_some(Work::Reduce { left, right, result }))
+    }
+
+    /// Keeps this strand's processor busy.
+    pub fn compute(&self, duration: Time) -> impl Future<Output = ()> + use<'a> {
+        self.work((duration > Time::ZERO).then_some(Work::Compute(duration)))
+    }
+
+    #[inline]
+    fn work(&self, work: Option<Work>) -> impl Future<Output = ()> + use<'a> {
+        let (runtime, strand) = (self.runtime, self.runtime.current.get());
+        let request = work.and_then(|work| {
+            runtime.executor.borrow_mut().work(strand, self.world_rank, work, self.transport)
+        });
+        poll_fn(move |_| match request {
+            Some(request) if !runtime.executor.borrow_mut().wait_all(strand, &[request]) => Poll::Pending,
+            _ => Poll::Ready(()),
+        })
+    }
+
+    /// Temporary memory of the size and element type of `like`, until the guard is dropped.
+    pub fn scratch(&self, like: Buf) -> Scratch<'a> {
+        let space = self.runtime.next_scratch.get();
+        self.runtime.next_scratch.set(Space(space.0.checked_add(1).unwrap_or(Space::FIRST_SCRATCH.0)));
+        let buf = Buf::new(space, like.count, like.element);
+        self.runtime.executor.borrow_mut().allocate(self.world_rank, buf);
+        Scratch { runtime: self.runtime, rank: self.world_rank, buf }
+    }
+
+    /// Runs tasks side by side on this rank's processor, as non-blocking MPI calls progress. They start
+    /// in the order given.
+    pub fn together<'t, T>(&self, tasks: T) -> impl Future<Output = ()> + use<'a, 't, T>
+    where
+        T: IntoIterator<Item = Task<'t>>,
+    {
+        Fork::new(self.runtime, tasks, Processor::Shared)
+    }
+
+    /// Runs each task on a processor of its own, as a GPU runs thread blocks.
+    pub fn in_parallel<'t, T>(&self, tasks: T) -> impl Future<Output = ()> + use<'a, 't, T>
+    where
+        T: IntoIterator<Item = Task<'t>>,
+    {
+        Fork::new(self.runtime, tasks, Processor::Own)
+    }
+
+    /// The steps `0..times` of a loop whose steps all do the same with other data, such as the segments
+    /// of a pipeline or the laps of a ring.
+    ///
+    /// The engine may leave out steps in the middle and extrapolate. So all ranks that talk within the
+    /// loop must repeat equally often, a message sent in step `k` must be for the peer's step `k` or a
+    /// fixed few steps away, and buffers must be found from the step number alone.
+    #[inline]
+    pub fn repeat<N>(&self, times: N) -> impl Iterator<Item = N> + use<N>
+    where
+        N: Into<u64> + TryFrom<u64>,
+    {
+        (0..times.into()).filter_map(|step| N::try_from(step).ok())
+    }
+
+    /// Records what a library chose and why. Run the algorithm on the returned handle, so that nested
+    /// choices and the time spent are attributed to this one.
+    #[inline]
+    pub fn decided(&self, choice: Choice, reason: impl Fn() -> String) -> Scope<'a> {
+        let mut scope = Scope { comm: Comm { decision: NO_DECISION, ..*self } };
+        if self.world_rank == 0 || self.runtime.detail >= Detail::Decisions {
+            scope.open(self.decision, choice, &reason);
+        }
+        scope
+    }
+
+    /// Reports that the real call goes wrong here, but runs to its end.
+    pub fn hazard(&self, kind: HazardKind, cause: impl FnOnce() -> String) {
+        self.runtime.recorder.borrow_mut().hazard(kind, cause);
+    }
+
+    /// Reports that the real call goes no further, and ends the run. Never returns.
+    pub fn abort(&self, kind: HazardKind, cause: String) -> impl Future<Output = ()> + use<> {
+        self.hazard(kind, || cause);
+        self.runtime.aborted.set(true);
+        pending()
+    }
+
+    /// How far this strand has come in simulated time.
+    pub fn now(&self) -> Time {
+        self.runtime.executor.borrow().now(self.runtime.current.get())
+    }
+}
+
+/// Temporary memory. `*scratch` is its [`Buf`].
+pub struct Scratch<'a> {
+    runtime: &'a Runtime,
+    rank: Rank,
+    buf: Buf,
+}
+
+impl Deref for Scratch<'_> {
+    type Target = Buf;
+    fn deref(&self) -> &Buf {
+        &self.buf
+    }
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        self.runtime.executor.borrow_mut().release(self.rank, self.buf.space);
+    }
+}
+
+/// A [`Comm`] for the duration of one recorded decision.
+pub struct Scope<'a> {
+    comm: Comm<'a>,
+}
+
+impl Scope<'_> {
+    #[cold]
+    fn open(&mut self, parent: u16, choice: Choice, reason: &dyn Fn() -> String) {
+        let Comm { runtime, world_rank, .. } = self.comm;
+        let parent = (parent != NO_DECISION).then_some(parent.into());
+        let position = runtime.recorder.borrow_mut().decide(parent, self.size(), world_rank, choice, reason);
+        self.comm.decision = position.try_into().unwrap_or(NO_DECISION);
+        // The start is subtracted now and the end added on drop, so the guard stores no time.
+        self.account(1, |total, now| total.wrapping_sub(now));
+    }
+
+    fn account(&self, calls: u64, combine: fn(u64, u64) -> u64) {
+        let mut recorder = self.runtime.recorder.borrow_mut();
+        let decision = recorder.record.decisions.get_mut(usize::from(self.decision));
+        if let Some(decision) = decision.filter(|decision| decision.witness == self.world_rank) {
+            decision.calls += calls;
+            decision.time = Time(combine(decision.time.0, self.now().0));
+        }
+    }
+}
+
+impl<'a> Deref for Scope<'a> {
+    type Target = Comm<'a>;
+    fn deref(&self) -> &Comm<'a> {
+        &self.comm
+    }
+}
+
+impl Drop for Scope<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.decision != NO_DECISION {
+            self.account(0, u64::wrapping_add);
+        }
+    }
+}
+
+/// A single algorithm as [`Collectives`], to check or simulate it without a library around it.
+pub struct Only<A>(pub A);
+
+impl<A: AsyncFn(&Comm<'_>, &Call<'_>)> Collectives for Only<A> {
+    fn call<'a>(&'a self, comm: Comm<'a>, call: Call<'a>) -> Task<'a> {
+        Box::pin(async move { (self.0)(&comm, &call).await })
+    }
+}

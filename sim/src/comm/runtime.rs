@@ -1,0 +1,199 @@
+//! Polls the program of each rank when the executor says that it can go on.
+//!
+//! There are no wakers. The executor names a strand, the runtime notes the path from the rank's main
+//! strand down to it, and each [`Fork`] on the way polls only the child on that path.
+
+use std::cell::{Cell, RefCell};
+use std::future::Future;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+use collsim_models::{Rank, Time};
+
+use super::executor::{Executor, Processor, Strand, Unmatched};
+use super::record::{Detail, Record, Recorder};
+use super::{Comm, Group, Space};
+
+/// One rank's share of some work. It may await only what [`Comm`] offers.
+pub type Task<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
+
+/// Some ranks can never finish, or a message is never received.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("deadlock with {stuck_ranks} ranks stuck: {}", first_few(.waits))]
+pub struct Deadlock {
+    pub stuck_ranks: u32,
+    pub waits: Vec<Unmatched>,
+}
+
+fn first_few(waits: &[Unmatched]) -> String {
+    const SHOWN: usize = 8;
+    let more = (waits.len() > SHOWN).then(|| format!("and {} more", waits.len() - SHOWN));
+    waits.iter().take(SHOWN).map(Unmatched::to_string).chain(more).collect::<Vec<_>>().join("; ")
+}
+
+#[derive(Clone, Copy)]
+struct Child {
+    parent: Strand,
+    position: u32,
+}
+
+pub struct Runtime {
+    pub(super) executor: Rc<RefCell<dyn Executor>>,
+    pub(super) detail: Detail,
+    pub(super) recorder: RefCell<Recorder>,
+    pub(super) messages: Cell<u64>,
+    pub(super) aborted: Cell<bool>,
+    pub(super) next_scratch: Cell<Space>,
+    /// The strand being polled.
+    pub(super) current: Cell<Strand>,
+    world: Group,
+    /// Strands other than the main ones, which come first in numbering.
+    children: RefCell<Vec<Child>>,
+    unused: RefCell<Vec<Strand>>,
+    /// The strands between the main one and the one to resume, innermost first.
+    path: RefCell<Vec<Strand>>,
+}
+
+/// A run that came to its end.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finished {
+    pub record: Record,
+    /// When each rank returned.
+    pub ends: Vec<Time>,
+}
+
+impl Runtime {
+    pub fn new(executor: Rc<RefCell<dyn Executor>>, ranks: u32, detail: Detail) -> Runtime {
+        let mut recorder = Recorder::default();
+        if detail == Detail::Messages {
+            recorder.record.sends = vec![Vec::new(); ranks as usize];
+        }
+        Runtime {
+            executor,
+            detail,
+            recorder: recorder.into(),
+            messages: Cell::new(0),
+            aborted: Cell::new(false),
+            next_scratch: Cell::new(Space::FIRST_SCRATCH),
+            current: Cell::new(Strand(0)),
+            world: Group::world(ranks),
+            children: RefCell::default(),
+            unused: RefCell::default(),
+            path: RefCell::default(),
+        }
+    }
+
+    /// Runs `program` on every rank until all have returned or one has aborted.
+    pub fn run<'a>(&'a self, program: impl Fn(Comm<'a>) -> Task<'a>) -> Result<Finished, Deadlock> {
+        let ranks = self.world.size();
+        let mut context = Context::from_waker(Waker::noop());
+        let mut tasks: Vec<Option<Task>> = Vec::with_capacity(ranks as usize);
+        let mut ends = vec![Time::ZERO; ranks as usize];
+        let mut stuck_ranks = ranks;
+        while !self.aborted.get() {
+            let rank = if tasks.len() < ranks as usize {
+                let rank = tasks.len() as Rank;
+                self.current.set(Strand(rank));
+                tasks.push(Some(program(Comm::new(self, &self.world, rank))));
+                rank
+            } else {
+                let Some(strand) = self.executor.borrow_mut().next_ready() else { break };
+                self.lay_path_to(strand)
+            };
+            let slot = &mut tasks[rank as usize];
+            if slot.as_mut().is_some_and(|task| task.as_mut().poll(&mut context).is_ready()) {
+                *slot = None;
+                ends[rank as usize] = self.executor.borrow().now(Strand(rank));
+                stuck_ranks -= 1;
+            }
+        }
+        drop(tasks);
+        let mut waits = self.executor.borrow().unmatched();
+        if !self.aborted.get() && (stuck_ranks > 0 || !waits.is_empty()) {
+            waits.sort_unstable();
+            return Err(Deadlock { stuck_ranks, waits });
+        }
+        Ok(Finished { record: Record { completed: !self.aborted.get(), ..self.take_record() }, ends })
+    }
+
+    /// What was recorded up to a deadlock.
+    pub fn take_record(&self) -> Record {
+        Record { messages: self.messages.get(), ..self.recorder.take().record }
+    }
+
+    /// Returns the strand's rank.
+    #[inline]
+    fn lay_path_to(&self, mut strand: Strand) -> Rank {
+        while strand.0 >= self.world.size() {
+            self.path.borrow_mut().push(strand);
+            strand = self.child(strand).parent;
+        }
+        self.current.set(strand);
+        strand.0
+    }
+
+    fn child(&self, strand: Strand) -> Child {
+        self.children.borrow()[(strand.0 - self.world.size()) as usize]
+    }
+
+    fn new_strand(&self, child: Child) -> Strand {
+        let mut children = self.children.borrow_mut();
+        if let Some(strand) = self.unused.borrow_mut().pop() {
+            children[(strand.0 - self.world.size()) as usize] = child;
+            return strand;
+        }
+        children.push(child);
+        Strand(self.world.size() + children.len() as u32 - 1)
+    }
+}
+
+/// Runs tasks side by side, each as a strand, and ends when all have.
+pub(super) struct Fork<'r, 'a> {
+    runtime: &'r Runtime,
+    tasks: Vec<Option<Task<'a>>>,
+    running: u32,
+    /// Taken on the first poll.
+    to_start: Option<Processor>,
+}
+
+impl<'r, 'a> Fork<'r, 'a> {
+    pub fn new(runtime: &'r Runtime, tasks: impl IntoIterator<Item = Task<'a>>, on: Processor) -> Self {
+        let tasks: Vec<_> = tasks.into_iter().map(Some).collect();
+        Fork { runtime, running: tasks.len() as u32, tasks, to_start: Some(on) }
+    }
+
+    fn poll_child(&mut self, strand: Strand, context: &mut Context<'_>) {
+        let runtime = self.runtime;
+        let Child { parent, position } = runtime.child(strand);
+        runtime.current.set(strand);
+        let slot = &mut self.tasks[position as usize];
+        if slot.as_mut().is_some_and(|task| task.as_mut().poll(context).is_ready()) {
+            *slot = None;
+            self.running -= 1;
+            runtime.executor.borrow_mut().join(parent, strand);
+            runtime.unused.borrow_mut().push(strand);
+        }
+        runtime.current.set(parent);
+    }
+}
+
+impl Future for Fork<'_, '_> {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let runtime = self.runtime;
+        if let Some(processor) = self.to_start.take() {
+            let parent = runtime.current.get();
+            for position in 0..self.running {
+                let strand = runtime.new_strand(Child { parent, position });
+                runtime.executor.borrow_mut().fork(parent, strand, processor);
+                self.poll_child(strand, context);
+            }
+        } else {
+            let strand = runtime.path.borrow_mut().pop().expect("a fork resumes only for one of its strands");
+            self.poll_child(strand, context);
+        }
+        if self.running == 0 { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
