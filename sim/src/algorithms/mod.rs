@@ -1,1 +1,25 @@
 //! Collective algorithms, each written once. They know neither costs nor how they are selected.
+//!
+//! An algorithm takes any number of ranks and elements, in place or not, unless it says otherwise. A
+//! reduction says if it keeps the rank order that a non-commutative operation needs. Segment lengths
+//! count elements, and 0 means one segment.
+
+pub mod allgather;
+pub mod allreduce;
+pub mod alltoall;
+pub mod barrier;
+pub mod bcast;
+pub mod gather;
+mod hypercube;
+pub mod pairs;
+pub mod reduce;
+pub mod reduce_scatter;
+pub mod scan;
+pub mod scatter;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+pub use steps::{Empties, Pieces};
+pub use tree::{Shape, Tree};
