@@ -1,11 +1,18 @@
 //! Cluster hardware for collsim: machines, routes, costs and placement.
 
+pub mod cluster;
+pub mod costs;
 pub mod diagnostic;
+pub mod document;
+pub mod fabric;
+pub mod machine;
 pub mod placement;
 pub mod transport;
 pub mod units;
 
+pub use cluster::{Binding, Cluster};
 pub use diagnostic::{Diagnostic, Result, Severity};
+pub use machine::Machine;
 pub use placement::{MapBy, Placement, Rank};
 pub use transport::{Buffers, Transport};
 pub use units::{Bytes, Rate, Time};

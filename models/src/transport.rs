@@ -10,6 +10,8 @@ pub enum Transport {
     SharedSegment,
     /// Work lists that the network adapter runs without the processor.
     Offload,
+    /// Copies between a GPU and host memory.
+    HostDevice,
 }
 
 /// Where a job's send and receive buffers lie.

@@ -2,4 +2,32 @@
 
 mod settings;
 
+use collsim_models::{Cluster, Diagnostic, Result};
 pub use settings::Settings;
+
+use crate::comm::Collectives;
+
+/// A library of one version with its configuration read.
+pub trait Library: Send + Sync {
+    /// As `--library` takes it, with the version that is really modelled.
+    fn name(&self) -> String;
+
+    /// The library on the world communicator of a job. It may remember earlier calls.
+    fn open<'a>(&'a self, cluster: &'a Cluster) -> Result<Box<dyn Collectives + 'a>>;
+}
+
+pub struct Loaded {
+    pub library: Box<dyn Library>,
+    /// An error here is a file that the real library would silently drop or misread. The model then
+    /// behaves as the library does.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// Reads the configuration of the library `name`. Fails only where a real launch would.
+pub fn load(name: &str, _settings: &Settings) -> Result<Loaded> {
+    Err(Diagnostic::unknown(
+        "library",
+        name,
+        &["ompi-4.1", "ompi-5.0", "ompi-6.0", "ompi-1.10", "nccl", "generic"],
+    ))
+}

@@ -1,0 +1,159 @@
+//! What a message or a piece of local work costs on a cluster: the hardware as the engine sees it.
+//!
+//! The life of a message, with `L` the latency of its [`Path`]:
+//!
+//! ```text
+//! eager       send overhead, copy | drain | L                  | receive overhead, copy
+//! rendezvous  send overhead | L, match, L | L | drain          | receive overhead
+//!                             handshake
+//! ```
+//!
+//! While it drains it takes its max-min fair share of every [`Hop`], up to the path's own rate.
+
+mod host;
+mod resources;
+
+use resources::Resources;
+
+pub use crate::fabric::Hop;
+use crate::{Bytes, Cluster, Rank, Time, Transport};
+
+/// Processor time for one message or piece of work.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Overhead {
+    pub fixed: Time,
+    pub ps_per_byte: f64,
+}
+
+impl Overhead {
+    #[inline]
+    pub fn of(self, bytes: u64) -> Time {
+        if self.ps_per_byte == 0.0 {
+            self.fixed
+        } else {
+            self.fixed + Time::from_ps(bytes as f64 * self.ps_per_byte)
+        }
+    }
+}
+
+/// When the data of a message starts to move, and when the send is complete.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Delivery {
+    /// Moves at once. The send is complete when the message gets its turn on the connection.
+    #[default]
+    Eager,
+    /// Moves at once. The send is complete one latency after the message has arrived and been matched.
+    Acknowledged,
+    /// Moves when both sides have posted. Both complete on arrival.
+    Rendezvous { handshake: bool },
+}
+
+/// The costs that many paths have in common.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Terms {
+    pub delivery: Delivery,
+    pub send: Overhead,
+    pub receive: Overhead,
+    /// For each byte that the receiver's own processor moves while the message drains.
+    pub copier_ps_per_byte: f64,
+    pub header: u64,
+    /// Least time between two messages through the path's gate.
+    pub gap: Time,
+}
+
+/// Where a message goes. Its hops are handed over beside it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Path {
+    /// Position in [`Costs::terms`].
+    pub terms: u16,
+    pub latency: Time,
+    /// The message's own speed limit.
+    pub ps_per_byte: f64,
+    /// The sending NIC, numbered below [`Costs::gates`].
+    pub gate: Option<u32>,
+}
+
+/// Messages with equal keys have equal paths, and so equal rates. A key is cheap and a path is not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PathKey(u64, u64);
+
+impl PathKey {
+    /// `details` is whatever else the path depends on, such as NUMA domains and NICs.
+    #[inline]
+    fn new(terms: u16, nodes: [u32; 2], details: [u8; 6]) -> PathKey {
+        let ([a, b], [c, d, e, f, g, h]) = (terms.to_le_bytes(), details);
+        PathKey(u64::from(nodes[0]) << 32 | u64::from(nodes[1]), u64::from_le_bytes([a, b, c, d, e, f, g, h]))
+    }
+}
+
+/// A message, as far as its costs go.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    pub from: Rank,
+    pub to: Rank,
+    pub bytes: u64,
+    pub synchronous: bool,
+    pub via: Transport,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LocalWork {
+    Copy,
+    Reduce,
+}
+
+/// A cluster's costs for one simulation.
+pub struct Costs {
+    cluster: std::sync::Arc<Cluster>,
+    resources: Resources,
+    terms: Vec<Terms>,
+    host: host::HostCosts,
+}
+
+impl Costs {
+    /// `working_set` is the size of one rank's buffers, which decides how much of them stays in cache.
+    pub fn new(cluster: std::sync::Arc<Cluster>, working_set: Bytes) -> crate::Result<Costs> {
+        let mut terms = Vec::new();
+        let host = host::HostCosts::new(cluster.machine(), working_set, &mut terms);
+        Ok(Costs { resources: Resources::new(&cluster)?, terms, host, cluster })
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// Every [`Hop::link`] is below this.
+    pub fn links(&self) -> u32 {
+        self.resources.count()
+    }
+
+    pub fn gates(&self) -> u32 {
+        self.cluster.placement().nodes() * self.cluster.machine().node.nics.len() as u32
+    }
+
+    #[inline]
+    pub fn terms(&self, position: u16) -> &Terms {
+        &self.terms[usize::from(position)]
+    }
+
+    #[inline]
+    pub fn key(&self, transfer: &Transfer) -> PathKey {
+        self.host_key(transfer)
+    }
+
+    /// Appends the path's hops to `hops`, each link once.
+    pub fn path(&self, transfer: &Transfer, hops: &mut Vec<Hop>) -> Path {
+        self.host_path(transfer, hops)
+    }
+
+    /// The least time that local work takes. It has a key if it also competes for bandwidth.
+    #[inline]
+    pub fn work(&self, rank: Rank, work: LocalWork, _via: Transport) -> (Overhead, Option<PathKey>) {
+        self.host_work(rank, work)
+    }
+
+    /// The path of local work that has a key.
+    pub fn work_path(&self, rank: Rank, work: LocalWork, _via: Transport, hops: &mut Vec<Hop>) -> Path {
+        self.host_work_path(rank, work, hops)
+    }
+}

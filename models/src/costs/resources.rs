@@ -1,0 +1,121 @@
+//! Numbers for the shared resources of a job: the fabric's links first, then those of each node.
+
+use crate::fabric::Hop;
+use crate::machine::{Attachment, Node};
+use crate::{Cluster, Diagnostic, Rate, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Direction {
+    Out,
+    In,
+}
+
+/// Equal resources of a node, such as its NICs.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bank {
+    first: u32,
+    per_node: u32,
+    /// Zero if the resource is never a bottleneck, and so has no numbers.
+    ps_per_byte: f64,
+}
+
+impl Bank {
+    pub fn is_limited(&self) -> bool {
+        self.ps_per_byte > 0.0
+    }
+
+    /// Passes `share` of every byte through one resource.
+    #[inline]
+    pub fn load(&self, node: u32, index: u32, share: f64, hops: &mut Vec<Hop>) {
+        let hop =
+            Hop { link: self.first + node * self.per_node + index, ps_per_byte: self.ps_per_byte * share };
+        if hop.ps_per_byte > 0.0 {
+            add_hop(hop, hops);
+        }
+    }
+
+    /// The same for a bank with one resource in each direction.
+    #[inline]
+    pub fn load_directed(
+        &self,
+        node: u32,
+        index: u32,
+        direction: Direction,
+        share: f64,
+        hops: &mut Vec<Hop>,
+    ) {
+        self.load(node, 2 * index + direction as u32, share, hops);
+    }
+}
+
+/// A link that a path uses twice is one hop of twice the cost.
+#[inline]
+pub(super) fn add_hop(hop: Hop, hops: &mut Vec<Hop>) {
+    match hops.iter_mut().find(|known| known.link == hop.link) {
+        Some(known) => known.ps_per_byte += hop.ps_per_byte,
+        None => hops.push(hop),
+    }
+}
+
+pub(super) struct Resources {
+    /// One for each NUMA domain.
+    pub memory: Bank,
+    pub socket_links: Bank,
+    /// A NIC with its cable and its PCIe link.
+    pub nics: Bank,
+    /// The uplinks of PCIe switches; `Out` is towards the processor.
+    pub pcie_switches: Bank,
+    count: u32,
+}
+
+impl Resources {
+    pub fn new(cluster: &Cluster) -> Result<Resources> {
+        const MAX_RESOURCES: u64 = 1 << 30;
+        let (node, nodes) = (&cluster.machine().node, cluster.placement().nodes());
+        let mut count = u64::from(cluster.router().links());
+        let mut bank = |per_node: u32, rate: Rate| {
+            let first = count as u32;
+            count += if rate.is_limited() { u64::from(nodes) * u64::from(per_node) } else { 0 };
+            Bank { first, per_node, ps_per_byte: rate.ps_per_byte() }
+        };
+        let resources = Resources {
+            memory: bank(node.numa_domains(), node.memory),
+            socket_links: bank(2 * node.sockets, node.socket_link),
+            nics: bank(2 * node.nics.len() as u32, node.nic.rate.min(node.pcie.rate)),
+            pcie_switches: bank(2 * node.pcie_switches(), node.pcie.rate),
+            count: count as u32,
+        };
+        if count > MAX_RESOURCES {
+            return Err(Diagnostic::error(format!(
+                "the job has {count} links; the limit is {MAX_RESOURCES}"
+            )));
+        }
+        Ok(resources)
+    }
+
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// Loads what lies between two places of a node: PCIe switches and the socket link.
+    pub fn cross(
+        &self,
+        layout: &Node,
+        node: u32,
+        [from, to]: [Attachment; 2],
+        share: f64,
+        hops: &mut Vec<Hop>,
+    ) {
+        if from.switch != to.switch {
+            for (switch, direction) in [(from.switch, Direction::Out), (to.switch, Direction::In)] {
+                if let Some(switch) = switch {
+                    self.pcie_switches.load_directed(node, switch, direction, share, hops);
+                }
+            }
+        }
+        if from.numa != to.numa && layout.socket_of(from.numa) != layout.socket_of(to.numa) {
+            self.socket_links.load_directed(node, layout.socket_of(from.numa), Direction::Out, share, hops);
+            self.socket_links.load_directed(node, layout.socket_of(to.numa), Direction::In, share, hops);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The description of a machine, as its RON file gives it.
+//!
+//! Every value is a physical quantity. A time that is left out is zero and a rate that is left out is
+//! unlimited, so a file states only what matters.
+
+mod file;
+mod node;
+pub mod presets;
+mod validate;
+
+pub use node::{Attachment, Core, CoreLatency, Gpu, Link, Nic, Node};
+use serde::{Deserialize, Serialize};
+pub use validate::Invalid;
+
+use crate::fabric::Fabric;
+use crate::{Bytes, Rate, Time};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Machine {
+    /// Format version of the file.
+    pub version: Option<u32>,
+    /// Presets or files whose values this one starts from, later ones on top. Empty once loaded.
+    #[serde(deserialize_with = "file::one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub base: Vec<String>,
+    pub name: String,
+    pub description: String,
+    /// Nodes installed, if the fabric cannot grow with the job.
+    pub nodes: Option<u32>,
+    /// Ranks on a node unless the job says otherwise. The default is one for each GPU, or else each core.
+    pub ranks_per_node: Option<u32>,
+    pub node: Node,
+    pub fabric: Fabric,
+    pub mpi: Mpi,
+    pub noise: Noise,
+}
+
+impl Machine {
+    pub fn default_ranks_per_node(&self) -> u32 {
+        let gpus = self.node.gpus.len() as u32;
+        self.ranks_per_node.unwrap_or(if gpus > 0 { gpus } else { self.node.cores() })
+    }
+}
+
+/// Costs of the MPI library's point-to-point layer on this machine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mpi {
+    /// Processor time to enter a collective call.
+    pub call_overhead: Time,
+    pub shared_memory: Protocol,
+    pub network: Protocol,
+    /// NICs that one rendezvous message is striped over. The default is one.
+    pub rails: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Protocol {
+    pub send_overhead: Time,
+    pub receive_overhead: Time,
+    /// Messages up to this size, header included, are copied and sent without waiting for the receiver.
+    pub eager_limit: Bytes,
+    /// Whether larger ones cost a request and a reply before their data moves.
+    pub handshake: bool,
+    /// Further processor time on each side of such a message, for registration or system calls.
+    pub rendezvous_overhead: Time,
+    /// Added to every message.
+    pub header: Bytes,
+    /// The most that one message can reach.
+    pub rate: Rate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Noise {
+    /// Each message is delayed by a uniformly random time up to this.
+    pub latency_jitter: Time,
+}
