@@ -1,0 +1,114 @@
+//! coll/tuned's rule files: classic, version 2 and JSON.
+//!
+//! All three become ranges in which the first match wins. A classic file's thresholds are turned into
+//! the ranges that the chosen release gives them, so a look-up needs no release.
+
+mod classic;
+mod json;
+mod names;
+
+pub use names::{algorithm_name, algorithm_names};
+
+use super::{CollectiveId, Reading, Release, Span};
+use crate::Collective;
+
+/// Everything is in file order. Lines count from 1, and are 0 in rules that were never in a file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TunedRules {
+    pub collectives: Vec<CollectiveRules>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CollectiveRules {
+    pub id: CollectiveId,
+    pub line: usize,
+    pub blocks: Vec<Block>,
+}
+
+/// The rules for some communicators.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Block {
+    pub ranks: Span,
+    pub distribution: Distribution,
+    pub line: usize,
+    pub rules: Vec<Rule>,
+}
+
+/// How a communicator's ranks lie on the nodes. Only JSON files can ask for one.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, strum::EnumString, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Distribution {
+    /// In a rule: every communicator. In a look-up: one that is neither of the others.
+    #[default]
+    Any,
+    SingleNode,
+    /// Open MPI knows this only of derived communicators, such as HAN's; never of `MPI_COMM_WORLD`.
+    OnePerNode,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub bytes: Span,
+    pub choice: Choice,
+    pub line: usize,
+    /// What the rule is for; written beside it.
+    pub comment: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Choice {
+    /// 0 passes the decision on. A classic file may hold an id that the release lacks.
+    pub algorithm: u32,
+    pub fanout: u32,
+    pub segment_bytes: u32,
+    /// `None` where the rule leaves it to `coll_tuned_alltoall_algorithm_max_requests`.
+    pub max_requests: Option<u32>,
+}
+
+impl Rule {
+    pub fn new(bytes: Span, choice: Choice) -> Rule {
+        Rule { bytes, choice, line: 0, comment: String::new() }
+    }
+}
+
+impl TunedRules {
+    pub fn read(bytes: &[u8], release: Release) -> Reading<TunedRules> {
+        let mut diagnostics = Vec::new();
+        let as_json =
+            release.dialect().tuned_json.then(|| json::as_open_mpi(bytes, release, &mut diagnostics));
+        let outcome = as_json.flatten().unwrap_or_else(|| classic::as_open_mpi(bytes, release));
+        Reading::new(outcome, release, diagnostics)
+    }
+
+    /// The block that a communicator gets when it is created. A repeated collective replaces the earlier one.
+    pub fn block(&self, collective: Collective, ranks: u64, distribution: Distribution) -> Option<&Block> {
+        let blocks =
+            &self.collectives.iter().rfind(|rules| rules.id.collective() == Some(collective))?.blocks;
+        blocks.iter().find(|block| block.ranks.contains(ranks) && block.distribution.covers(distribution))
+    }
+
+    /// The rule for a call. Its algorithm may be 0.
+    pub fn find(
+        &self,
+        collective: Collective,
+        ranks: u64,
+        distribution: Distribution,
+        bytes: u64,
+    ) -> Option<&Rule> {
+        self.block(collective, ranks, distribution)?.find(bytes)
+    }
+}
+
+impl Block {
+    pub fn find(&self, bytes: u64) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.bytes.contains(bytes))
+    }
+}
+
+impl Distribution {
+    fn covers(self, communicator: Distribution) -> bool {
+        self == Distribution::Any || self == communicator
+    }
+}
