@@ -4,11 +4,13 @@
 //! unlimited, so a file states only what matters.
 
 mod file;
+mod gpu;
 mod node;
 pub mod presets;
 mod validate;
 
-pub use node::{Attachment, Core, CoreLatency, Gpu, Link, Nic, Node};
+pub use gpu::{Cpu, Gpu, GpuNetwork, Kernel, NvLink, ThreadBlock, Wiring};
+pub use node::{Attachment, Core, CoreLatency, Link, Nic, Node};
 use serde::{Deserialize, Serialize};
 pub use validate::Invalid;
 

@@ -2,11 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Cpu, Gpu};
 use crate::{Bytes, Rate, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Node {
+    pub cpu: Cpu,
     pub sockets: u32,
     pub numa_per_socket: u32,
     pub cores_per_numa: u32,
@@ -29,6 +31,7 @@ pub struct Node {
 impl Default for Node {
     fn default() -> Node {
         Node {
+            cpu: Cpu::default(),
             sockets: 1,
             numa_per_socket: 1,
             cores_per_numa: 1,
@@ -127,12 +130,6 @@ pub struct Nic {
     pub latency: Time,
     /// Least time between two messages that it sends.
     pub message_gap: Time,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Gpu {
-    pub model: String,
 }
 
 /// Where a GPU or NIC is plugged in.
