@@ -5,6 +5,7 @@ pub mod costs;
 pub mod diagnostic;
 pub mod document;
 pub mod fabric;
+pub mod hostlist;
 pub mod machine;
 pub mod placement;
 pub mod transport;

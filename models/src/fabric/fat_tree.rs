@@ -1,14 +1,13 @@
-//! Fat trees of any height and taper.
+//! Fat trees of any height and taper, plain or rail-optimised.
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use super::{Cabling, Hop, Port, Router, Routing};
+use super::{Cabling, Hop, MAX_LINKS, MAX_PORTS, Port, Router, Routing, check_links};
 use crate::machine::Invalid;
 use crate::{Rate, Time};
 
 const MAX_TIERS: usize = 8;
-const MAX_PORTS: u32 = 65_536;
-const MAX_LINKS: u64 = 1 << 28;
 
 /// The tiers of switches below the top, leaves first. The top tier joins however many subtrees the job
 /// needs, so no tier at all is one switch and one tier is leaf and spine.
@@ -21,7 +20,8 @@ pub struct FatTree {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tier {
-    /// Nodes on a leaf, with all of their NICs; higher up, subtrees of the tier below under one switch.
+    /// Nodes on a leaf; higher up, subtrees of the tier below under one switch. In a rail-optimised tree
+    /// the leaves of the same nodes, one for each NIC, count as one subtree.
     pub down: u32,
     /// Uplinks of one switch.
     pub up: u32,
@@ -33,6 +33,8 @@ pub struct Tier {
 /// The uplinks of all subtrees of one tier.
 struct Level {
     nodes_per_subtree: u32,
+    /// Subtrees that the NICs of one node are spread over.
+    rails: u32,
     /// Separate links out of one subtree: one if they are pooled.
     uplinks: u32,
     first_link: u32,
@@ -58,21 +60,23 @@ impl FatTree {
         })
     }
 
-    pub(super) fn router(&self, cabling: Cabling) -> Result<TreeRouter, Invalid> {
+    /// `rails` is the number of leaves that a node is cabled to.
+    pub(super) fn router(&self, cabling: Cabling, mut rails: u32) -> Result<TreeRouter, Invalid> {
         let (mut nodes_per_subtree, mut cables, mut links) = (1u32, 1u64, 0u64);
         let mut levels = Vec::new();
         for tier in &self.tiers {
             nodes_per_subtree = nodes_per_subtree.saturating_mul(tier.down);
-            if nodes_per_subtree >= cabling.nodes {
+            if nodes_per_subtree >= cabling.nodes && rails == 1 {
                 break;
             }
             cables = cables.saturating_mul(tier.up.into()).min(MAX_LINKS);
             let uplinks = if cabling.routing == Routing::Adaptive { 1 } else { cables };
             let rate = tier.rate.unwrap_or(cabling.rate) * (cables / uplinks) as f64;
             let (first_link, ps_per_byte) = (links as u32, rate.ps_per_byte());
-            levels.push(Level { nodes_per_subtree, uplinks: uplinks as u32, first_link, ps_per_byte });
-            links += 2 * uplinks * u64::from(cabling.nodes.div_ceil(nodes_per_subtree));
-            Invalid::unless(links < MAX_LINKS, "fabric.tiers", format!("needs more than {MAX_LINKS} links"))?;
+            levels.push(Level { nodes_per_subtree, rails, uplinks: uplinks as u32, first_link, ps_per_byte });
+            links += 2 * uplinks * u64::from(cabling.nodes.div_ceil(nodes_per_subtree)) * u64::from(rails);
+            check_links(links)?;
+            rails = 1;
         }
         Ok(TreeRouter { cabling, levels, links: links as u32 })
     }
@@ -80,7 +84,9 @@ impl FatTree {
 
 impl TreeRouter {
     fn subtree(&self, level: usize, port: Port) -> u32 {
-        self.levels.get(level).map_or(0, |level| port.node / level.nodes_per_subtree)
+        self.levels
+            .get(level)
+            .map_or(0, |level| self.cabling.leaf(port, level.nodes_per_subtree, level.rails))
     }
 }
 
@@ -92,22 +98,25 @@ impl Router for TreeRouter {
     /// Climbs until both ends are in one subtree. Uplink `s mod u` of a subtree lies above uplink
     /// `s mod u'` of its children, because `u'` divides `u`, so one selector gives a connected path.
     fn route(&self, from: Port, to: Port, hops: &mut Vec<Hop>) -> Time {
-        let selector = self.cabling.selector(from, to);
-        let mut cables = 2;
+        let Some(leaves) = self.levels.first() else { return self.cabling.latency * 2 };
+        let selector = self.cabling.selector(from, to, leaves.nodes_per_subtree, leaves.rails);
+        let mut descent = SmallVec::<[Hop; MAX_TIERS]>::new();
         for level in &self.levels {
-            let (source, destination) =
-                (from.node / level.nodes_per_subtree, to.node / level.nodes_per_subtree);
+            let [source, destination] =
+                [from, to].map(|port| self.cabling.leaf(port, level.nodes_per_subtree, level.rails));
             if source == destination {
                 break;
             }
             let uplink = selector % level.uplinks;
-            hops.extend([(source, 0), (destination, 1)].map(|(subtree, direction)| Hop {
+            let hop = |subtree: u32, direction: u32| Hop {
                 link: level.first_link + 2 * (subtree * level.uplinks + uplink) + direction,
                 ps_per_byte: level.ps_per_byte,
-            }));
-            cables += 2;
+            };
+            hops.push(hop(source, 0));
+            descent.push(hop(destination, 1));
         }
-        self.cabling.latency * cables
+        hops.extend(descent.iter().rev());
+        self.cabling.latency * (2 + 2 * descent.len() as u64)
     }
 
     fn leaf(&self, port: Port) -> u32 {

@@ -3,13 +3,25 @@
 //! A NIC's own cable is a resource of its node. A fabric numbers only the links between switches, one
 //! for each direction.
 
+mod dragonfly;
 mod fat_tree;
+mod graph;
+mod shortest_paths;
+#[cfg(test)]
+mod tests;
+mod torus;
 
+pub use dragonfly::Dragonfly;
 pub use fat_tree::{FatTree, Tier};
+pub use graph::{Cables, Graph, Layout, Switch};
 use serde::{Deserialize, Serialize};
+pub use torus::Torus;
 
 use crate::machine::{Invalid, Machine};
 use crate::{Rate, Time};
+
+const MAX_PORTS: u32 = 65_536;
+const MAX_LINKS: u64 = 1 << 28;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,6 +40,16 @@ pub enum Topology {
     #[default]
     Switch,
     FatTree(FatTree),
+    /// A fat tree in which each leaf serves the NICs of one number.
+    #[serde(alias = "RailOptimized")]
+    RailOptimised(FatTree),
+    /// The switches of a group are all cabled to each other.
+    Dragonfly(Dragonfly),
+    /// A group is a tree of leaves and spines.
+    DragonflyPlus(Dragonfly),
+    Torus(Torus),
+    /// Named switches and the cables between them.
+    Graph(Graph),
 }
 
 /// How a message picks among equal paths.
@@ -72,10 +94,19 @@ pub trait Router: Send + Sync {
 }
 
 impl Fabric {
-    pub(crate) fn validate(&self, _machine: &Machine) -> Result<(), Invalid> {
+    pub(crate) fn validate(&self, machine: &Machine) -> Result<(), Invalid> {
+        let nics = machine.node.nics.len() as u32;
         match &self.topology {
             Topology::Switch => Ok(()),
             Topology::FatTree(tree) => tree.validate(),
+            Topology::RailOptimised(tree) => {
+                Invalid::unless(!tree.tiers.is_empty(), "fabric.tiers", "must list the leaves of the rails")?;
+                tree.validate()
+            }
+            Topology::Dragonfly(shape) => shape.validate(false, nics),
+            Topology::DragonflyPlus(shape) => shape.validate(true, nics),
+            Topology::Torus(torus) => torus.validate(),
+            Topology::Graph(graph) => graph.layout().map(drop),
         }
     }
 
@@ -89,10 +120,19 @@ impl Fabric {
             latency: self.link_latency,
         };
         Ok(match &self.topology {
-            Topology::Switch => Box::new(FatTree::default().router(cabling)?),
-            Topology::FatTree(tree) => Box::new(tree.router(cabling)?),
+            Topology::Switch => Box::new(FatTree::default().router(cabling, 1)?),
+            Topology::FatTree(tree) => Box::new(tree.router(cabling, 1)?),
+            Topology::RailOptimised(tree) => Box::new(tree.router(cabling, cabling.nics)?),
+            Topology::Dragonfly(shape) | Topology::DragonflyPlus(shape) => Box::new(shape.router(cabling)?),
+            Topology::Torus(torus) => Box::new(torus.router(cabling)?),
+            Topology::Graph(graph) => Box::new(shortest_paths::GraphRouter::new(graph.layout()?, cabling)?),
         })
     }
+}
+
+fn check_links(links: u64) -> Result<u32, Invalid> {
+    Invalid::unless(links < MAX_LINKS, "fabric.topology", format!("needs more than {MAX_LINKS} links"))?;
+    Ok(links as u32)
 }
 
 /// What all topologies need to lay themselves out.
@@ -110,9 +150,23 @@ impl Cabling {
         port.node * self.nics + port.nic
     }
 
-    /// A number that picks among equal paths: take it modulo their count.
-    fn selector(&self, from: Port, to: Port) -> u32 {
+    fn fits(&self, installed: u64) -> Result<(), Invalid> {
+        let problem = format!("has room for {installed} nodes, and the job needs {}", self.nodes);
+        Invalid::unless(u64::from(self.nodes) <= installed, "fabric.topology", problem)
+    }
+
+    /// The switch of a port, where each set of `nodes` nodes spreads its NICs over `rails` switches.
+    #[inline]
+    fn leaf(&self, port: Port, nodes: u32, rails: u32) -> u32 {
+        if rails == 1 { port.node / nodes } else { port.node / nodes * rails + port.nic * rails / self.nics }
+    }
+
+    /// A number that picks among equal paths: take it modulo their count. Static routing numbers the ports
+    /// of one [`leaf`](Self::leaf) consecutively, so that they get different paths.
+    #[inline]
+    fn selector(&self, from: Port, to: Port, nodes: u32, rails: u32) -> u32 {
         match self.routing {
+            Routing::Static if rails > 1 => (to.node / nodes * self.nics + to.nic) * nodes + to.node % nodes,
             Routing::Static => self.number(to),
             Routing::Adaptive => 0,
             Routing::Hashed => {

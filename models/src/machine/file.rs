@@ -62,10 +62,7 @@ impl Source {
         let stem = self.label.file_stem().unwrap_or_default().to_string_lossy();
         let name = if own.name.is_empty() { stem.into_owned() } else { own.name };
         let machine = Machine { name, base: Vec::new(), ..merged };
-        let located = |invalid: super::Invalid| {
-            document::at_key(Diagnostic::error(invalid.to_string()), &self.text, invalid.key)
-        };
-        machine.validate().map_err(located)?;
+        machine.validate().map_err(|invalid| invalid.locate(&self.text))?;
         Ok(machine)
     }
 }

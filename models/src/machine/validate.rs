@@ -2,6 +2,7 @@
 
 use super::{Machine, Node};
 use crate::placement::MAX_RANKS;
+use crate::{Diagnostic, document};
 
 const MAX_CORES: u64 = 65_535;
 /// Of NUMA domains, of GPUs, of NICs and of PCIe switches in one node.
@@ -13,11 +14,25 @@ const MAX_PARTS: u32 = 128;
 pub struct Invalid {
     pub key: &'static str,
     pub problem: String,
+    /// The quoted text that marks the faulty entry of a long list.
+    entry: Option<String>,
 }
 
 impl Invalid {
     pub fn unless(holds: bool, key: &'static str, problem: impl Into<String>) -> Result<(), Invalid> {
-        if holds { Ok(()) } else { Err(Invalid { key, problem: problem.into() }) }
+        if holds { Ok(()) } else { Err(Invalid { key, problem: problem.into(), entry: None }) }
+    }
+
+    pub fn about(key: &'static str, entry: &str, problem: String) -> Invalid {
+        Invalid { key, problem, entry: Some(format!("\"{entry}\"")) }
+    }
+
+    /// The error with its line in `text`: that of the entry, or else of the key.
+    pub(super) fn locate(&self, text: &str) -> Diagnostic {
+        let at_key = document::at_key(Diagnostic::error(self.to_string()), text, self.key);
+        let mut lines = (1..).zip(text.lines()).skip(at_key.line.map_or(0, |line| line - 1));
+        let entry = self.entry.as_ref().and_then(|entry| lines.find(|(_, line)| line.contains(entry)));
+        Diagnostic { line: entry.map(|(line, _)| line).or(at_key.line), ..at_key }
     }
 
     pub fn unless_counts(value: u32, most: u32, key: &'static str) -> Result<(), Invalid> {
