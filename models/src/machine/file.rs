@@ -32,10 +32,13 @@ impl Source {
         Ok(Source { text: read_text(&path)?.into(), label: path })
     }
 
-    /// Lays this source's bases, and then its own values, over `values`.
-    fn apply(&self, values: &mut Value, layers: &mut usize) -> Result<()> {
-        document::check_version(&self.text)?;
-        let own: Machine = document::parse(&self.text)?;
+    /// Lays this source's bases, and then its own values, over `values`. Returns the name that it gives.
+    fn apply(&self, values: &mut Value, layers: &mut usize) -> Result<String> {
+        let own = document::parse::<Machine>(&self.text);
+        if !own.as_ref().is_ok_and(|own| own.version == Some(document::FORMAT_VERSION)) {
+            document::check_version(&self.text)?;
+        }
+        let own = own?;
         for base in &own.base {
             *layers += 1;
             let at_base = |diagnostic: Diagnostic| match diagnostic.file {
@@ -50,17 +53,16 @@ impl Source {
             base.apply(values, layers).map_err(|diagnostic| diagnostic.in_file(&base.label))?;
         }
         overlay(values, to_value(&own), &document::parse(&self.text)?);
-        Ok(())
+        Ok(own.name)
     }
 
     fn load(&self) -> Result<Machine> {
         let mut values = to_value(&Machine::default());
-        self.apply(&mut values, &mut 0)?;
-        let own: Machine = document::parse(&self.text)?;
+        let name = self.apply(&mut values, &mut 0)?;
         let merged = Machine::deserialize(values).map_err(|cause| Diagnostic::error(cause.to_string()))?;
         // A changed preset must not pass for the preset itself.
         let stem = self.label.file_stem().unwrap_or_default().to_string_lossy();
-        let name = if own.name.is_empty() { stem.into_owned() } else { own.name };
+        let name = if name.is_empty() { stem.into_owned() } else { name };
         let machine = Machine { name, base: Vec::new(), ..merged };
         machine.validate().map_err(|invalid| invalid.locate(&self.text))?;
         Ok(machine)
@@ -127,12 +129,23 @@ mod tests {
 
     use super::*;
     use crate::Rate;
-    use crate::fabric::Topology;
+    use crate::fabric::{Port, Topology};
 
     #[test]
     fn every_preset_loads_under_its_own_name() {
         for name in presets::names() {
             assert_eq!(Machine::preset(name).unwrap().name, name);
+        }
+    }
+
+    #[test]
+    fn every_preset_routes_a_large_job() {
+        for machine in presets::names().map(|name| Machine::preset(name).unwrap()) {
+            let router = machine.fabric.router(&machine, 131_072).unwrap();
+            let ends = [0, 131_071].map(|node| Port { node, nic: 0 });
+            let mut hops = Vec::new();
+            assert!(router.route(ends[0], ends[1], &mut hops) > crate::Time::ZERO);
+            assert!(hops.len() <= 4, "{}", machine.name);
         }
     }
 

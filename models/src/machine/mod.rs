@@ -29,6 +29,8 @@ pub struct Machine {
     pub description: String,
     /// Nodes installed, if the fabric cannot grow with the job.
     pub nodes: Option<u32>,
+    /// The names of the nodes in their order, as a host list. A `Graph` fabric has its own.
+    pub hosts: String,
     /// Ranks on a node unless the job says otherwise. The default is one for each GPU, or else each core.
     pub ranks_per_node: Option<u32>,
     pub node: Node,
