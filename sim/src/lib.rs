@@ -3,6 +3,7 @@
 pub mod algorithms;
 mod collective;
 pub mod comm;
+pub mod engine;
 pub mod libraries;
 pub mod rules;
 pub mod verify;

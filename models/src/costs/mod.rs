@@ -80,7 +80,7 @@ pub struct PathKey(u64, u64);
 impl PathKey {
     /// `details` is whatever else the path depends on, such as NUMA domains and NICs.
     #[inline]
-    fn new(terms: u16, nodes: [u32; 2], details: [u8; 6]) -> PathKey {
+    pub fn new(terms: u16, nodes: [u32; 2], details: [u8; 6]) -> PathKey {
         let ([a, b], [c, d, e, f, g, h]) = (terms.to_le_bytes(), details);
         PathKey(u64::from(nodes[0]) << 32 | u64::from(nodes[1]), u64::from_le_bytes([a, b, c, d, e, f, g, h]))
     }

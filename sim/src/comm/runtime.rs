@@ -51,8 +51,8 @@ pub struct Runtime {
     /// Strands other than the main ones, which come first in numbering.
     children: RefCell<Vec<Child>>,
     unused: RefCell<Vec<Strand>>,
-    /// The strands between the main one and the one to resume, innermost first.
-    path: RefCell<Vec<Strand>>,
+    /// The position in each fork between the main strand and the one to resume, innermost first.
+    path: RefCell<Vec<u32>>,
 }
 
 /// A run that came to its end.
@@ -61,6 +61,12 @@ pub struct Finished {
     pub record: Record,
     /// When each rank returned.
     pub ends: Vec<Time>,
+}
+
+impl Finished {
+    pub fn last_end(&self) -> Time {
+        self.ends.iter().copied().max().unwrap_or_default()
+    }
 }
 
 impl Runtime {
@@ -126,15 +132,12 @@ impl Runtime {
     #[inline]
     fn lay_path_to(&self, mut strand: Strand) -> Rank {
         while strand.0 >= self.world.size() {
-            self.path.borrow_mut().push(strand);
-            strand = self.child(strand).parent;
+            let Child { parent, position } = self.children.borrow()[(strand.0 - self.world.size()) as usize];
+            self.path.borrow_mut().push(position);
+            strand = parent;
         }
         self.current.set(strand);
         strand.0
-    }
-
-    fn child(&self, strand: Strand) -> Child {
-        self.children.borrow()[(strand.0 - self.world.size()) as usize]
     }
 
     fn new_strand(&self, child: Child) -> Strand {
@@ -151,28 +154,36 @@ impl Runtime {
 /// Runs tasks side by side, each as a strand, and ends when all have.
 pub(super) struct Fork<'r, 'a> {
     runtime: &'r Runtime,
-    tasks: Vec<Option<Task<'a>>>,
+    children: Vec<(Strand, Option<Task<'a>>)>,
     running: u32,
-    /// Taken on the first poll.
-    to_start: Option<Processor>,
+    started: bool,
 }
 
 impl<'r, 'a> Fork<'r, 'a> {
-    pub fn new(runtime: &'r Runtime, tasks: impl IntoIterator<Item = Task<'a>>, on: Processor) -> Self {
-        let tasks: Vec<_> = tasks.into_iter().map(Some).collect();
-        Fork { runtime, running: tasks.len() as u32, tasks, to_start: Some(on) }
+    pub fn new(
+        runtime: &'r Runtime,
+        tasks: impl IntoIterator<Item = Task<'a>>,
+        processor: Processor,
+    ) -> Self {
+        let parent = runtime.current.get();
+        let fork = |(task, position)| {
+            let strand = runtime.new_strand(Child { parent, position });
+            runtime.executor.borrow_mut().fork(parent, strand, processor);
+            (strand, Some(task))
+        };
+        let children: Vec<_> = tasks.into_iter().zip(0..).map(fork).collect();
+        Fork { runtime, running: children.len() as u32, children, started: false }
     }
 
-    fn poll_child(&mut self, strand: Strand, context: &mut Context<'_>) {
+    fn poll_child(&mut self, position: u32, context: &mut Context<'_>) {
         let runtime = self.runtime;
-        let Child { parent, position } = runtime.child(strand);
-        runtime.current.set(strand);
-        let slot = &mut self.tasks[position as usize];
-        if slot.as_mut().is_some_and(|task| task.as_mut().poll(context).is_ready()) {
-            *slot = None;
+        let (strand, task) = &mut self.children[position as usize];
+        let parent = runtime.current.replace(*strand);
+        if task.as_mut().is_some_and(|task| task.as_mut().poll(context).is_ready()) {
+            *task = None;
             self.running -= 1;
-            runtime.executor.borrow_mut().join(parent, strand);
-            runtime.unused.borrow_mut().push(strand);
+            runtime.executor.borrow_mut().join(parent, *strand);
+            runtime.unused.borrow_mut().push(*strand);
         }
         runtime.current.set(parent);
     }
@@ -182,17 +193,11 @@ impl Future for Fork<'_, '_> {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let runtime = self.runtime;
-        if let Some(processor) = self.to_start.take() {
-            let parent = runtime.current.get();
-            for position in 0..self.running {
-                let strand = runtime.new_strand(Child { parent, position });
-                runtime.executor.borrow_mut().fork(parent, strand, processor);
-                self.poll_child(strand, context);
-            }
+        if std::mem::replace(&mut self.started, true) {
+            let position = self.runtime.path.borrow_mut().pop();
+            self.poll_child(position.expect("a fork resumes only for one of its strands"), context);
         } else {
-            let strand = runtime.path.borrow_mut().pop().expect("a fork resumes only for one of its strands");
-            self.poll_child(strand, context);
+            (0..self.running).for_each(|position| self.poll_child(position, context));
         }
         if self.running == 0 { Poll::Ready(()) } else { Poll::Pending }
     }

@@ -1,0 +1,258 @@
+//! Data draining through the network.
+//!
+//! All flows on one route have the same rate, so they share a virtual clock: the bytes that each has
+//! been served. A flow ends when that clock reaches the value noted at its start, and a change of rate
+//! touches only the route, however many flows it has.
+
+use collsim_models::Time;
+use collsim_models::costs::{Hop, Path, PathKey};
+use rustc_hash::FxHashMap;
+
+use super::fair_share::{Share, Solver};
+use super::links::Links;
+use super::pool::{NONE, Pool};
+
+/// Unused routes are forgotten when there are more routes than this, and twice as many as were in use.
+const REMEMBERED_ROUTES: usize = 2048;
+
+/// Bytes per picosecond. Stands in for no limit at all, which would make the virtual clock undefined.
+const FASTEST: f64 = 1e18;
+
+pub struct Route {
+    pub path: Path,
+    /// Whether it crosses any link that others could use.
+    pub competes: bool,
+    /// Messages that hold its number.
+    users: u32,
+    /// Its flows, linked in the order in which they end.
+    first: u32,
+    last: u32,
+    flows: u32,
+    /// The virtual clock's reading at `updated`, and its rate since then.
+    served: f64,
+    updated: Time,
+    rate: f64,
+    /// When its pending event fires. Other events for this route are stale.
+    alarm: Time,
+    changed: bool,
+}
+
+impl Route {
+    #[inline]
+    fn catch_up(&mut self, now: Time) {
+        self.served += self.rate * (now - self.updated).0 as f64;
+        self.updated = now;
+    }
+
+    /// Adopts a rate, and returns the time of a new event if the pending one would come too late.
+    #[inline]
+    fn run_at(&mut self, rate: f64, now: Time, flows: &[Flow]) -> Option<Time> {
+        self.catch_up(now);
+        self.rate = rate;
+        let end = now + Time::from_ps((flows[self.first as usize].ends_at - self.served) / rate);
+        (end < self.alarm).then(|| {
+            self.alarm = end;
+            end
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Flow {
+    ends_at: f64,
+    next: u32,
+}
+
+pub struct Flows {
+    by_key: FxHashMap<PathKey, u32>,
+    forget_at: usize,
+    routes: Pool<Route>,
+    /// By route. `Share::flows` lags behind `Route::flows` until the next rebalance.
+    shares: Vec<Share>,
+    /// By the caller's number for the flow.
+    flows: Vec<Flow>,
+    links: Links,
+    solver: Solver,
+    changed: Vec<u32>,
+    hops: Vec<Hop>,
+}
+
+impl Flows {
+    pub fn new(links: u32) -> Flows {
+        Flows {
+            by_key: FxHashMap::default(),
+            forget_at: REMEMBERED_ROUTES,
+            routes: Pool::default(),
+            shares: Vec::new(),
+            flows: Vec::new(),
+            links: Links::new(links),
+            solver: Solver::new(links),
+            changed: Vec::new(),
+            hops: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn route(&self, route: u32) -> &Route {
+        &self.routes[route]
+    }
+
+    pub fn any_draining(&self) -> bool {
+        self.shares.iter().any(|share| share.flows > 0)
+    }
+
+    /// The number of the route with this key, valid until it is given back with [`Flows::let_go`].
+    #[inline]
+    pub fn hold(&mut self, key: PathKey, path: impl FnOnce(&mut Vec<Hop>) -> Path) -> u32 {
+        let route = match self.by_key.get(&key) {
+            Some(&route) => route,
+            None => self.add_route(key, path),
+        };
+        self.routes[route].users += 1;
+        route
+    }
+
+    #[inline]
+    pub fn let_go(&mut self, route: u32) {
+        self.routes[route].users -= 1;
+    }
+
+    #[inline(never)]
+    fn add_route(&mut self, key: PathKey, path: impl FnOnce(&mut Vec<Hop>) -> Path) -> u32 {
+        if self.routes.len() >= self.forget_at {
+            self.forget_unused_routes();
+        }
+        self.hops.clear();
+        let path = path(&mut self.hops);
+        let route = self.routes.insert(Route {
+            path,
+            competes: !self.hops.is_empty(),
+            users: 0,
+            first: NONE,
+            last: NONE,
+            flows: 0,
+            served: 0.0,
+            updated: Time::ZERO,
+            rate: 0.0,
+            alarm: Time::NEVER,
+            changed: false,
+        });
+        let share = Share::new(self.links.store(route, &self.hops), path.ps_per_byte.recip().min(FASTEST));
+        match self.shares.get_mut(route as usize) {
+            Some(reused) => *reused = share,
+            None => self.shares.push(share),
+        }
+        self.by_key.insert(key, route);
+        route
+    }
+
+    fn forget_unused_routes(&mut self) {
+        self.by_key.retain(|_, &mut route| {
+            let in_use = self.routes[route].users > 0 || self.routes[route].changed;
+            if !in_use {
+                self.links.release(self.shares[route as usize].crossings);
+                self.routes.release(route);
+            }
+            in_use
+        });
+        self.forget_at = self.forget_at.max(2 * self.routes.len());
+    }
+
+    /// Starts a flow under a number of the caller's, which should be small.
+    #[inline]
+    pub fn start(&mut self, number: u32, flow: u32, bytes: u64, now: Time) {
+        if self.flows.len() <= flow as usize {
+            self.flows.resize(flow as usize + 1, Flow { ends_at: 0.0, next: NONE });
+        }
+        let route = &mut self.routes[number];
+        route.catch_up(now);
+        if route.flows == 0 {
+            route.served = 0.0;
+        }
+        route.flows += 1;
+        let ends_at = route.served + bytes as f64;
+        // Flows of equal size end in the order of their starts, so the walk is rare.
+        let (mut before, mut after) = (route.last, NONE);
+        if self.flows.get(before as usize).is_some_and(|last| last.ends_at > ends_at) {
+            (before, after) = (NONE, route.first);
+            while self.flows[after as usize].ends_at <= ends_at {
+                (before, after) = (after, self.flows[after as usize].next);
+            }
+        }
+        self.flows[flow as usize] = Flow { ends_at, next: after };
+        *self.flows.get_mut(before as usize).map_or(&mut route.first, |before| &mut before.next) = flow;
+        if after == NONE {
+            route.last = flow;
+        }
+        self.mark_changed(number);
+    }
+
+    #[inline]
+    fn mark_changed(&mut self, route: u32) {
+        if !std::mem::replace(&mut self.routes[route].changed, true) {
+            self.changed.push(route);
+        }
+    }
+
+    /// Answers an event of the route. If this returns true, call [`Flows::pop_ended`] until it runs dry.
+    #[inline]
+    pub fn ring(&mut self, number: u32, now: Time) -> bool {
+        let route = &mut self.routes[number];
+        let is_current = route.alarm == now;
+        if is_current {
+            route.alarm = Time::NEVER;
+            route.catch_up(now);
+            self.mark_changed(number);
+        }
+        is_current
+    }
+
+    #[inline]
+    pub fn pop_ended(&mut self, route: u32) -> Option<u32> {
+        let route = &mut self.routes[route];
+        let ended = route.first;
+        let flow = self.flows.get(ended as usize)?;
+        // Events are rounded to the nearest picosecond.
+        if flow.ends_at - route.served > 0.51 * route.rate {
+            return None;
+        }
+        route.first = flow.next;
+        route.flows -= 1;
+        if route.flows == 0 {
+            route.last = NONE;
+        }
+        Some(ended)
+    }
+
+    /// Re-solves the rates after all changes at one time, and asks for the events that this needs.
+    #[inline]
+    pub fn rebalance(&mut self, now: Time, mut set_alarm: impl FnMut(Time, u32)) {
+        if self.changed.is_empty() {
+            return;
+        }
+        for &route in &self.changed {
+            let share = &mut self.shares[route as usize];
+            match (share.flows, self.routes[route].flows) {
+                (0, 1..) => self.links.attach(share.crossings),
+                (1.., 0) => self.links.detach(share.crossings, |link| self.solver.disturb(link)),
+                _ => {}
+            }
+        }
+        for number in self.changed.drain(..) {
+            let (route, share) = (&mut self.routes[number], &mut self.shares[number as usize]);
+            route.changed = false;
+            let same_count = std::mem::replace(&mut share.flows, route.flows) == route.flows;
+            if route.flows > 0
+                && (same_count || self.solver.recount(number, share, &self.links))
+                && let Some(time) = route.run_at(share.rate, now, &self.flows)
+            {
+                set_alarm(time, number);
+            }
+        }
+        self.solver.solve(&mut self.shares, &self.links, |route, share| {
+            if let Some(time) = self.routes[route].run_at(share.rate, now, &self.flows) {
+                set_alarm(time, route);
+            }
+        });
+    }
+}

@@ -1,0 +1,86 @@
+//! The discrete-event engine: gives every operation of an algorithm its time on a cluster.
+//!
+//! [`collsim_models::costs`] describes the model. The same input and seed always give the same result:
+//! simultaneous events run in the order they were scheduled, and rates are re-solved once after all of
+//! them.
+
+mod connections;
+mod fair_share;
+mod flows;
+mod links;
+mod messages;
+mod pool;
+mod queue;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use collsim_models::costs::Costs;
+use collsim_models::{Bytes, Cluster, Diagnostic, Rank, Result, Time};
+use state::Engine;
+
+use crate::comm::{Collectives, Comm, Detail, Finished, Runtime, Task, WorldCall};
+
+/// What all ranks do in one simulation.
+pub trait Program {
+    fn run<'a>(&'a self, comm: Comm<'a>) -> Task<'a>;
+
+    /// The size of one rank's buffers, which decides how much of them stays in cache.
+    fn working_set(&self) -> Bytes;
+
+    /// When the rank begins.
+    fn start(&self, _rank: Rank) -> Time {
+        Time::ZERO
+    }
+}
+
+/// One call that all ranks enter at time zero.
+pub struct OneCall<'a> {
+    pub library: &'a dyn Collectives,
+    pub call: &'a WorldCall,
+}
+
+impl Program for OneCall<'_> {
+    fn run<'a>(&'a self, comm: Comm<'a>) -> Task<'a> {
+        self.library.call(comm, self.call.arguments(comm.rank()))
+    }
+
+    fn working_set(&self) -> Bytes {
+        let call = self.call.arguments(self.call.spec().root);
+        let (send, recv) = (call.send.bytes(), call.recv.bytes());
+        Bytes(if call.in_place() { send.max(recv) } else { send + recv })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub detail: Detail,
+    /// For the machine's noise.
+    pub seed: u64,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { detail: Detail::Summary, seed: 0 }
+    }
+}
+
+/// Simulates every event of `program`.
+pub fn simulate(cluster: &Arc<Cluster>, program: &dyn Program, options: Options) -> Result<Finished> {
+    let costs = Costs::new(cluster.clone(), program.working_set())?;
+    let engine = Rc::new(RefCell::new(Engine::new(costs, options.seed, |rank| program.start(rank))));
+    let runtime = Runtime::new(engine.clone(), cluster.ranks(), options.detail);
+    let finished = runtime.run(|comm| program.run(comm));
+    let too_long = match &finished {
+        Ok(finished) => finished.last_end() == Time::NEVER,
+        Err(deadlock) => deadlock.waits.is_empty() || engine.borrow().ran_out_of_time(),
+    };
+    if too_long {
+        return Err(Diagnostic::error("the run lasts longer than the 213 days that can be simulated"));
+    }
+    finished.map_err(|deadlock| Diagnostic::error(deadlock.to_string()))
+}

@@ -1,0 +1,130 @@
+//! The event queue: a radix heap, which needs no comparisons because time never runs backwards.
+//!
+//! An event waits in the bucket for the highest base-64 digit in which its time differs from now. To
+//! advance, the first bucket is dealt out over the lower digits. Pushing is O(1), an event moves at
+//! most once for each digit, and a bucket of simultaneous events moves as a whole. Simultaneous events
+//! leave in the order they were pushed.
+
+use collsim_models::Time;
+
+const DIGIT_BITS: u32 = 6;
+const RADIX: usize = 1 << DIGIT_BITS;
+const DIGITS: usize = u64::BITS.div_ceil(DIGIT_BITS) as usize;
+
+/// Larger buffers are passed on when their bucket empties, so that memory follows the pending events.
+const KEPT_CAPACITY: usize = 64;
+
+pub struct EventQueue<E> {
+    now: Time,
+    due: Vec<(Time, E)>,
+    taken: usize,
+    buckets: Vec<Vec<(Time, E)>>,
+    /// A bit for each bucket in use, by digit, and one for each digit in use.
+    used_buckets: [u64; DIGITS],
+    used_digits: u32,
+    spare: Vec<Vec<(Time, E)>>,
+}
+
+impl<E: Copy> EventQueue<E> {
+    pub fn new() -> Self {
+        EventQueue {
+            now: Time::ZERO,
+            due: Vec::new(),
+            taken: 0,
+            buckets: vec![Vec::new(); DIGITS * RADIX],
+            used_buckets: [0; DIGITS],
+            used_digits: 0,
+            spare: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// An event in the past is due now.
+    #[inline]
+    pub fn push(&mut self, time: Time, event: E) {
+        if time <= self.now {
+            return self.due.push((self.now, event));
+        }
+        let digit = (time.0 ^ self.now.0).ilog2() / DIGIT_BITS;
+        let value = (time.0 >> (digit * DIGIT_BITS)) as usize % RADIX;
+        self.used_digits |= 1 << digit;
+        self.used_buckets[digit as usize] |= 1 << value;
+        let bucket = &mut self.buckets[digit as usize * RADIX + value];
+        if bucket.capacity() == 0 {
+            *bucket = self.spare.pop().unwrap_or_default();
+        }
+        bucket.push((time, event));
+    }
+
+    /// The next event at the present time.
+    #[inline]
+    pub fn pop_due(&mut self) -> Option<E> {
+        let &(_, event) = self.due.get(self.taken)?;
+        self.taken += 1;
+        Some(event)
+    }
+
+    /// Moves on to the time of the next event, and returns false if there is none.
+    pub fn advance(&mut self) -> bool {
+        if self.taken < self.due.len() {
+            return true;
+        }
+        if self.used_digits == 0 {
+            return false;
+        }
+        let digit = self.used_digits.trailing_zeros() as usize;
+        let position = digit * RADIX + self.used_buckets[digit].trailing_zeros() as usize;
+        self.used_buckets[digit] &= self.used_buckets[digit] - 1;
+        if self.used_buckets[digit] == 0 {
+            self.used_digits &= !(1 << digit);
+        }
+        self.due.clear();
+        self.taken = 0;
+
+        let mut bucket = std::mem::take(&mut self.buckets[position]);
+        let bounds = |(first, last): (Time, Time), &(time, _): &(Time, E)| (first.min(time), last.max(time));
+        let (first, last) = bucket.iter().fold((Time::NEVER, Time::ZERO), bounds);
+        self.now = first;
+        if first == last && bucket.len() > KEPT_CAPACITY {
+            std::mem::swap(&mut self.due, &mut bucket);
+        } else {
+            bucket.drain(..).for_each(|(time, event)| self.push(time, event));
+        }
+        if bucket.capacity() > KEPT_CAPACITY {
+            self.spare.push(bucket);
+        } else {
+            self.buckets[position] = bucket;
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn leaves_by_time_and_then_by_arrival(steps in prop::collection::vec((0u64..4, 0u32..60, 0usize..3), 0..400)) {
+            let (mut queue, mut sorted) = (EventQueue::new(), BTreeSet::new());
+            let pop = |queue: &mut EventQueue<usize>| queue.advance().then(|| (queue.now(), queue.pop_due().unwrap()));
+            for (number, (delay, shift, pops)) in steps.into_iter().enumerate() {
+                let time = queue.now() + Time(delay << shift);
+                queue.push(time, number);
+                sorted.insert((time, number));
+                if pops == 0 {
+                    prop_assert_eq!(pop(&mut queue), sorted.pop_first());
+                }
+            }
+            prop_assert_eq!(std::iter::from_fn(|| pop(&mut queue)).collect::<Vec<_>>(), Vec::from_iter(sorted));
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! The engine as an executor: processors, waiting strands and the event loop.
+
+use collsim_models::costs::{Costs, LocalWork};
+use collsim_models::{Rank, Time, Transport};
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use super::connections::Connections;
+use super::flows::Flows;
+use super::messages::{Message, Side};
+use super::pool::{NONE, Pool};
+use super::queue::EventQueue;
+use crate::comm::{Buf, Envelope, Executor, Processor, Request, SendMode, Strand, Unmatched, Work};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    Wake(u32),
+    /// A message's data can move.
+    Start(u32),
+    /// A flow on a route may have ended.
+    Alarm(u32),
+}
+
+/// `StrandState::awaited` while any one request will do.
+const ANY: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+struct StrandState {
+    /// The strand whose `busy_until` is this one's processor.
+    processor: u32,
+    /// A strand posts without being suspended, so this can be ahead of the event queue's time.
+    busy_until: Time,
+    /// Requests that it waits for and whose completion time is still unknown.
+    awaited: u32,
+    /// When it can go on, as far as is known. `NEVER` while it is not waiting.
+    wake: Time,
+}
+
+pub struct Engine {
+    pub(super) costs: Costs,
+    pub(super) events: EventQueue<Event>,
+    pub(super) flows: Flows,
+    pub(super) messages: Pool<Message>,
+    pub(super) connections: Connections,
+    /// When each NIC can send its next message.
+    pub(super) gates: Vec<Time>,
+    pub(super) jitter: Option<(Time, SmallRng)>,
+    strands: Vec<StrandState>,
+    /// Arrival and overhead of the receives of one wait.
+    arrivals: Vec<(Time, Time)>,
+}
+
+impl Engine {
+    pub fn new(costs: Costs, seed: u64, start: impl Fn(Rank) -> Time) -> Engine {
+        let (ranks, jitter) = (costs.cluster().ranks(), costs.cluster().machine().noise.latency_jitter);
+        let main_strand =
+            |rank| StrandState { processor: rank, busy_until: start(rank), awaited: 0, wake: Time::NEVER };
+        Engine {
+            events: EventQueue::new(),
+            flows: Flows::new(costs.links()),
+            messages: Pool::default(),
+            connections: Connections::new(ranks),
+            gates: vec![Time::ZERO; costs.gates() as usize],
+            jitter: (jitter > Time::ZERO).then(|| (jitter, SmallRng::seed_from_u64(seed))),
+            strands: (0..ranks).map(main_strand).collect(),
+            arrivals: Vec::new(),
+            costs,
+        }
+    }
+
+    /// Whether the run stopped because it passed the last time that can be represented.
+    pub fn ran_out_of_time(&self) -> bool {
+        self.flows.any_draining() || self.events.now() == Time::NEVER
+    }
+
+    #[inline]
+    fn processor(&self, strand: Strand) -> u32 {
+        self.strands[strand.0 as usize].processor
+    }
+
+    /// Takes the processor for `duration` as soon as it is free, and returns when that ends.
+    #[inline]
+    pub(super) fn occupy(&mut self, processor: u32, duration: Time) -> Time {
+        let busy_until = &mut self.strands[processor as usize].busy_until;
+        *busy_until = self.events.now().max(*busy_until) + duration;
+        *busy_until
+    }
+
+    /// Fixes when one side of a message completes, which may lie ahead.
+    #[inline]
+    pub(super) fn complete(&mut self, message: u32, side: Side, time: Time) {
+        let message = &mut self.messages[message];
+        message.done[side as usize] = time;
+        let waiter = message.waiter[side as usize];
+        let Some(strand) = self.strands.get_mut(waiter as usize) else { return };
+        if strand.awaited == ANY {
+            if time < strand.wake {
+                strand.wake = time;
+                self.events.push(time, Event::Wake(waiter));
+            }
+            return;
+        }
+        strand.wake = strand.wake.max(time);
+        strand.awaited -= 1;
+        if strand.awaited == 0 {
+            self.events.push(strand.wake, Event::Wake(waiter));
+        }
+    }
+
+    /// Ends a wait. Each receive costs processor time from its arrival on, so the early ones of a long
+    /// wait are handled while the late ones are still under way.
+    #[inline]
+    fn settle(&mut self, strand: Strand, requests: &[Request]) {
+        for &request in requests {
+            let (number, side) = Side::of(request);
+            if side == Side::Receive {
+                let overhead = self.path_of(number).1.receive.of(self.messages[number].bytes);
+                if overhead > Time::ZERO {
+                    self.arrivals.push((self.messages[number].done[side as usize], overhead));
+                }
+            }
+            let message = &mut self.messages[number];
+            message.open_sides -= 1;
+            if message.open_sides == 0 {
+                self.flows.let_go(message.route);
+                self.messages.release(number);
+            }
+        }
+        if !self.arrivals.is_empty() {
+            self.arrivals.sort_unstable();
+            let processor = self.processor(strand);
+            let busy_until = &mut self.strands[processor as usize].busy_until;
+            self.arrivals
+                .drain(..)
+                .for_each(|(arrival, overhead)| *busy_until = arrival.max(*busy_until) + overhead);
+        }
+    }
+}
+
+impl Executor for Engine {
+    fn send(
+        &mut self,
+        strand: Strand,
+        envelope: Envelope,
+        data: Buf,
+        mode: SendMode,
+        via: Transport,
+    ) -> Request {
+        Side::Send.request(self.post_send(self.processor(strand), envelope, data.bytes(), mode, via))
+    }
+
+    fn receive(&mut self, strand: Strand, envelope: Envelope, _room: Buf) -> Request {
+        Side::Receive.request(self.post_receive(self.processor(strand), envelope))
+    }
+
+    fn work(&mut self, strand: Strand, rank: Rank, work: Work, via: Transport) -> Option<Request> {
+        let processor = self.processor(strand);
+        let (work, bytes) = match work {
+            Work::Copy { to, .. } => (LocalWork::Copy, to.bytes()),
+            Work::Reduce { result, .. } => (LocalWork::Reduce, result.bytes()),
+            Work::Compute(duration) => {
+                self.occupy(processor, duration);
+                return None;
+            }
+        };
+        let (cost, key) = self.costs.work(rank, work, via);
+        let least = cost.of(bytes);
+        let start = self.occupy(processor, least) - least + cost.fixed;
+        let route = self.flows.hold(key?, |hops| self.costs.work_path(rank, work, via, hops));
+        let mut message = Message::new(Envelope { source: rank, destination: NONE, tag: 0 }, 1);
+        (message.route, message.bytes) = (route, bytes);
+        let number = self.messages.insert(message);
+        self.events.push(start, Event::Start(number));
+        Some(Side::Send.request(number))
+    }
+
+    fn wait_all(&mut self, strand: Strand, requests: &[Request]) -> bool {
+        let (mut awaited, mut wake) = (0, Time::ZERO);
+        for &request in requests {
+            let (number, side) = Side::of(request);
+            let message = &mut self.messages[number];
+            match message.done[side as usize] {
+                Time::NEVER => {
+                    message.waiter[side as usize] = strand.0;
+                    awaited += 1;
+                }
+                done => wake = wake.max(done),
+            }
+        }
+        if awaited == 0 && wake <= self.events.now() {
+            self.settle(strand, requests);
+            return true;
+        }
+        if awaited == 0 {
+            self.events.push(wake, Event::Wake(strand.0));
+        }
+        let state = &mut self.strands[strand.0 as usize];
+        (state.awaited, state.wake) = (awaited, wake);
+        false
+    }
+
+    fn wait_any(&mut self, strand: Strand, requests: &[Request]) -> Option<usize> {
+        let done = |&(_, &request): &(usize, &Request)| {
+            let (number, side) = Side::of(request);
+            self.messages[number].done[side as usize]
+        };
+        let first = requests.iter().enumerate().min_by_key(done).expect("a wait for any of no requests");
+        let (position, wake) = (first.0, done(&first));
+        let ready = wake <= self.events.now();
+        for &request in requests {
+            let (number, side) = Side::of(request);
+            self.messages[number].waiter[side as usize] = if ready { NONE } else { strand.0 };
+        }
+        if ready {
+            self.settle(strand, &requests[position..=position]);
+            return Some(position);
+        }
+        if wake != Time::NEVER {
+            self.events.push(wake, Event::Wake(strand.0));
+        }
+        let state = &mut self.strands[strand.0 as usize];
+        (state.awaited, state.wake) = (ANY, wake);
+        None
+    }
+
+    fn fork(&mut self, parent: Strand, child: Strand, processor: Processor) {
+        let processor = if processor == Processor::Own { child.0 } else { self.processor(parent) };
+        let state = StrandState { processor, busy_until: self.now(parent), awaited: 0, wake: Time::NEVER };
+        match self.strands.get_mut(child.0 as usize) {
+            Some(reused) => *reused = state,
+            None => self.strands.push(state),
+        }
+    }
+
+    fn join(&mut self, parent: Strand, child: Strand) {
+        let (processor, end) = (self.processor(parent), self.now(child).max(self.now(parent)));
+        self.strands[processor as usize].busy_until = end;
+    }
+
+    fn next_ready(&mut self) -> Option<Strand> {
+        loop {
+            let now = self.events.now();
+            match self.events.pop_due() {
+                Some(Event::Wake(number)) => {
+                    // A wait for any request can leave events behind that an earlier one overtook.
+                    let strand = &mut self.strands[number as usize];
+                    if strand.wake == now && (strand.awaited == 0 || strand.awaited == ANY) {
+                        strand.wake = Time::NEVER;
+                        return Some(Strand(number));
+                    }
+                }
+                Some(Event::Start(message)) => self.start(message),
+                Some(Event::Alarm(route)) => {
+                    if self.flows.ring(route, now) {
+                        while let Some(message) = self.flows.pop_ended(route) {
+                            self.drained(message);
+                        }
+                    }
+                }
+                None => {
+                    self.flows.rebalance(now, |time, route| self.events.push(time, Event::Alarm(route)));
+                    if !self.events.advance() || self.events.now() == Time::NEVER {
+                        return None;
+                    }
+                }
+            }
+        }
+    }
+
+    fn unmatched(&self) -> Vec<Unmatched> {
+        let describe = |number: u32| match &self.messages[number] {
+            message if message.has(Side::Send) => Unmatched::Send(message.envelope),
+            message => Unmatched::Receive(message.envelope),
+        };
+        self.connections.unmatched().map(describe).collect()
+    }
+
+    fn now(&self, strand: Strand) -> Time {
+        self.events.now().max(self.strands[self.processor(strand) as usize].busy_until)
+    }
+}

@@ -1,0 +1,254 @@
+//! The engine against times derived by hand, and its solver against a naive one.
+
+use std::collections::BTreeMap;
+
+use collsim_models::costs::{Hop, Path, PathKey};
+use collsim_models::{Binding, Machine, MapBy, Placement};
+use proptest::prelude::*;
+
+use super::flows::Flows;
+use super::queue::EventQueue;
+use super::*;
+use crate::Collective;
+use crate::comm::{Call, CallSpec, Only};
+
+/// One byte takes a nanosecond on a NIC, and a path between nodes 2 us.
+const WIRE: &str = r#"nic: (rate: "1 GB/s"), cores_per_numa: 8"#;
+
+fn ends_ns(
+    machine: &str,
+    nodes: u32,
+    ppn: u32,
+    bytes: u64,
+    algorithm: impl AsyncFn(&Comm<'_>, &Call<'_>),
+) -> Result<Vec<f64>> {
+    let machine = Machine::from_ron(&format!(r#"(fabric: (link_latency: "1 us"), {machine})"#))?;
+    let cluster =
+        Cluster::new(machine.into(), Placement::even(nodes, ppn, MapBy::Core)?, &Binding::default())?;
+    let call = CallSpec::new(Collective::Allreduce, bytes).on(nodes * ppn)?;
+    let finished =
+        simulate(&cluster.into(), &OneCall { library: &Only(algorithm), call: &call }, Options::default())?;
+    Ok(finished.ends.iter().map(|end| end.0 as f64 / 1e3).collect())
+}
+
+async fn first_half_sends(comm: &Comm<'_>, call: &Call<'_>) {
+    let half = comm.size() / 2;
+    match comm.rank() < half {
+        true => comm.send(comm.rank() + half, call.send).await,
+        false => comm.recv(comm.rank() - half, call.recv).await,
+    }
+}
+
+#[test]
+fn ranks_share_their_nic() {
+    let machine = format!("node: ({WIRE})");
+    assert_eq!(ends_ns(&machine, 2, 1, 1000, first_half_sends).unwrap(), [3000.0; 2]);
+    assert_eq!(ends_ns(&machine, 2, 4, 1000, first_half_sends).unwrap(), [6000.0; 8]);
+}
+
+#[test]
+fn eager_messages_are_copied_and_larger_ones_shake_hands() {
+    let machine = format!(
+        r#"node: ({WIRE}, core: (copy_rate: "10 GB/s")),
+           mpi: (network: (send_overhead: "300 ns", receive_overhead: "200 ns", eager_limit: 1000, handshake: true))"#
+    );
+    // Overhead and copy; then drain, latency, overhead and copy.
+    assert_eq!(
+        ends_ns(&machine, 2, 1, 1000, first_half_sends).unwrap(),
+        [400.0, 400.0 + 1000.0 + 2000.0 + 300.0]
+    );
+    // Overhead, three latencies and the drain; then the receiver's overhead.
+    assert_eq!(ends_ns(&machine, 2, 1, 1001, first_half_sends).unwrap(), [7301.0, 7501.0]);
+}
+
+#[test]
+fn a_nic_spaces_its_messages() {
+    let machine = r#"node: (nic: (rate: "1 GB/s", message_gap: "50 ns"), cores_per_numa: 8), mpi: (network: (eager_limit: 8))"#;
+    assert_eq!(ends_ns(machine, 2, 3, 8, first_half_sends).unwrap()[3..], [2008.0, 2058.0, 2108.0]);
+}
+
+#[test]
+fn a_connection_delivers_one_message_after_another() {
+    let two_at_once = async |comm: &Comm<'_>, call: &Call<'_>| {
+        if comm.rank() == 0 {
+            return comm.wait_all([comm.isend(1, call.send), comm.isend(1, call.send)]).await;
+        }
+        let requests = [comm.irecv(0, call.recv), comm.irecv(0, call.recv)];
+        assert_eq!(comm.wait_any(&requests).await, 0);
+        assert_eq!(comm.now(), Time::from_ns(3000));
+        comm.wait(requests[1]).await;
+    };
+    assert_eq!(ends_ns(&format!("node: ({WIRE})"), 2, 1, 1000, two_at_once).unwrap(), [4000.0; 2]);
+}
+
+#[test]
+fn reductions_share_memory_bandwidth() {
+    let machine = format!(r#"node: ({WIRE}, core: (reduce_rate: "1 GB/s"), memory: "6 GB/s")"#);
+    let reduce = async |comm: &Comm<'_>, call: &Call<'_>| comm.reduce(call.send, call.recv, call.recv).await;
+    // Each moves three bytes for one of the result, so two cores fill the memory.
+    assert_eq!(ends_ns(&machine, 1, 2, 1000, reduce).unwrap(), [1000.0; 2]);
+    assert_eq!(ends_ns(&machine, 1, 6, 1000, reduce).unwrap(), [3000.0; 6]);
+}
+
+#[test]
+fn a_receiver_copies_one_message_at_a_time() {
+    let machine = format!(r#"node: ({WIRE}, core: (copy_rate: "1 GB/s"), latency: (cache: "100 ns"))"#);
+    let gather = async |comm: &Comm<'_>, call: &Call<'_>| match comm.rank() {
+        0 => comm.wait_all([1, 2].map(|peer| comm.irecv(peer, call.recv))).await,
+        _ => comm.send(0, call.send).await,
+    };
+    assert_eq!(ends_ns(&machine, 1, 3, 1000, gather).unwrap(), [2100.0, 1100.0, 2100.0]);
+}
+
+#[test]
+fn strands_share_a_processor_unless_they_have_their_own() {
+    let machine = format!("node: ({WIRE})");
+    let both_ways = async |comm: &Comm<'_>, _: &Call<'_>| {
+        let tasks =
+            || [1, 2].map(|us| Box::pin(async move { comm.compute(Time::from_ns(1000 * us)).await }) as Task);
+        match comm.rank() {
+            0 => comm.together(tasks()).await,
+            _ => comm.in_parallel(tasks()).await,
+        }
+    };
+    assert_eq!(ends_ns(&machine, 1, 2, 8, both_ways).unwrap(), [3000.0, 2000.0]);
+}
+
+#[test]
+fn a_deadlock_names_who_waits_for_whom() {
+    let all_receive = async |comm: &Comm<'_>, call: &Call<'_>| comm.recv(comm.left(1), call.recv).await;
+    assert_eq!(
+        ends_ns(&format!("node: ({WIRE})"), 2, 1, 8, all_receive).unwrap_err().message,
+        "deadlock with 2 ranks stuck: rank 1 waits for a message from rank 0; rank 0 waits for a message from rank 1"
+    );
+}
+
+#[test]
+fn a_run_past_the_end_of_time_is_an_error() {
+    let error = ends_ns(r#"node: (nic: (rate: "1 B/s"))"#, 2, 1, 1 << 40, first_half_sends).unwrap_err();
+    assert!(error.message.contains("213 days"), "{error}");
+}
+
+#[test]
+fn jitter_stays_within_its_bound_and_repeats() {
+    let machine = format!(r#"node: ({WIRE}), noise: (latency_jitter: "500 ns")"#);
+    let ends = ends_ns(&machine, 64, 1, 1000, first_half_sends).unwrap();
+    assert!(ends.iter().all(|end| (3000.0..=3500.0).contains(end)));
+    assert!(ends.iter().any(|&end| end < 3150.0) && ends.iter().any(|&end| end > 3350.0));
+    assert_eq!(ends, ends_ns(&machine, 64, 1, 1000, first_half_sends).unwrap());
+}
+
+/// A speed limit in ps per byte, and the cost of a byte on each link.
+type TestRoute = (f64, BTreeMap<u32, f64>);
+/// Start in ps, route and bytes.
+type TestFlow = (u64, usize, u64);
+
+const LINKS: u32 = 7;
+
+/// Textbook progressive filling over single flows, from scratch.
+fn naive_rates(flows: &[&TestRoute]) -> Vec<f64> {
+    let (mut rates, mut rising) = (vec![0.0; flows.len()], Vec::from_iter(0..flows.len()));
+    while !rising.is_empty() {
+        let cost = |flow: usize, link: u32| flows[flow].1.get(&link).copied().unwrap_or(0.0);
+        let room = |flow: usize| {
+            let on_link = |&link: &u32| {
+                let load: f64 = (0..flows.len()).map(|other| cost(other, link) * rates[other]).sum();
+                (1.0 - load) / rising.iter().map(|&other| cost(other, link)).sum::<f64>()
+            };
+            flows[flow].1.keys().map(on_link).fold(1.0 / flows[flow].0 - rates[flow], f64::min)
+        };
+        let rooms: Vec<f64> = rising.iter().map(|&flow| room(flow)).collect();
+        let step = rooms.iter().copied().fold(f64::INFINITY, f64::min);
+        rising.iter().for_each(|&flow| rates[flow] += step);
+        rising = rising
+            .iter()
+            .zip(&rooms)
+            .filter(|&(_, &room)| room > step + 1e-14)
+            .map(|(&flow, _)| flow)
+            .collect();
+    }
+    rates
+}
+
+fn naive_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
+    let mut left: Vec<f64> = flows.iter().map(|flow| flow.2 as f64).collect();
+    let (mut now, mut ends) = (0.0, vec![f64::NAN; flows.len()]);
+    while ends.iter().any(|end| end.is_nan()) {
+        let active: Vec<usize> =
+            (0..flows.len()).filter(|&f| flows[f].0 as f64 <= now && ends[f].is_nan()).collect();
+        let rates = naive_rates(&active.iter().map(|&flow| &routes[flows[flow].1]).collect::<Vec<_>>());
+        let starts = flows.iter().map(|flow| flow.0 as f64).filter(|&start| start > now);
+        let next = active
+            .iter()
+            .zip(&rates)
+            .map(|(&f, rate)| now + left[f] / rate)
+            .chain(starts)
+            .fold(f64::MAX, f64::min);
+        for (&flow, rate) in active.iter().zip(&rates) {
+            left[flow] -= rate * (next - now);
+            if left[flow] < 1e-4 {
+                ends[flow] = next;
+            }
+        }
+        now = next;
+    }
+    ends
+}
+
+fn fast_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
+    let (mut network, mut events, mut ends) =
+        (Flows::new(LINKS), EventQueue::new(), vec![f64::NAN; flows.len()]);
+    (0..).zip(flows).for_each(|(number, flow)| events.push(Time(flow.0), state::Event::Start(number)));
+    while events.advance() {
+        let now = events.now();
+        while let Some(event) = events.pop_due() {
+            match event {
+                state::Event::Start(flow) => {
+                    let (_, route, bytes) = flows[flow as usize];
+                    let number = network.hold(PathKey::new(route as u16, [0; 2], [0; 6]), |hops| {
+                        hops.extend(
+                            routes[route].1.iter().map(|(&link, &ps_per_byte)| Hop { link, ps_per_byte }),
+                        );
+                        Path { ps_per_byte: routes[route].0, ..Path::default() }
+                    });
+                    network.start(number, flow, bytes, now);
+                }
+                state::Event::Alarm(route) if network.ring(route, now) => {
+                    while let Some(flow) = network.pop_ended(route) {
+                        ends[flow as usize] = now.0 as f64;
+                    }
+                }
+                _ => {}
+            }
+        }
+        network.rebalance(now, |time, route| events.push(time, state::Event::Alarm(route)));
+    }
+    ends
+}
+
+#[test]
+fn the_solvers_give_the_worked_example() {
+    // Links of 10 and 4 bytes per microsecond: the rates are 8, 2 and 2.
+    let (a, b) = ((0, 1e5), (1, 2.5e5));
+    let routes = [(0.0, [a].into()), (0.0, [a, b].into()), (0.0, [b].into())];
+    let flows = [(0, 0, 8), (0, 1, 2), (0, 2, 2)];
+    assert_eq!(fast_ends(&routes, &flows), [1e6; 3]);
+    assert!(naive_ends(&routes, &flows).iter().all(|end| (end - 1e6).abs() < 1e-3));
+}
+
+proptest! {
+    #[test]
+    fn the_fast_solver_agrees_with_the_naive_one(
+        routes in prop::collection::vec((
+            prop::sample::select(vec![1.0, 1.0, 90.0, 333.0]),
+            prop::collection::btree_map(0..LINKS, prop::sample::select(vec![20.0, 40.0, 40.0, 75.0]), 0..4),
+        ), 12),
+        // Few distinct values, so that ties are common.
+        flows in prop::collection::vec((0u64..12, 0usize..12, 0u64..9), 1..40),
+    ) {
+        let flows: Vec<TestFlow> = flows.iter().map(|&(start, route, size)| (start * 20_000_000, route, size * 250_000)).collect();
+        for (fast, naive) in fast_ends(&routes, &flows).into_iter().zip(naive_ends(&routes, &flows)) {
+            prop_assert!((fast - naive).abs() <= 100.0, "{fast} ps against {naive} ps");
+        }
+    }
+}
