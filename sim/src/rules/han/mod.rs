@@ -1,9 +1,13 @@
 //! coll/han's rule file: collectives, their levels, communicator sizes, and message sizes.
 
+mod lint;
+mod meant;
 mod names;
 mod read;
+mod write;
 
 pub use names::{Algorithm, Component, Level, has_rules_for};
+pub use write::Spelling;
 
 use super::{CollectiveId, Reading, Release};
 use crate::Collective;
@@ -56,8 +60,35 @@ impl Rule {
 }
 
 impl HanRules {
+    /// What `release` keeps of a file, and every fault for which it drops or misreads it.
     pub fn read(bytes: &[u8], release: Release) -> Reading<HanRules> {
-        Reading::new(read::as_open_mpi(bytes, release), release, Vec::new())
+        Reading::of(bytes, release, HanRules::as_lines, |text, found| {
+            (read::as_open_mpi(bytes, release), meant::read(text, release, found))
+        })
+    }
+
+    /// Reads a file, and also lints what its author meant.
+    pub fn check(bytes: &[u8], release: Release) -> Reading<HanRules> {
+        HanRules::read(bytes, release).linted(|rules| rules.lint(release))
+    }
+
+    fn as_lines(&self) -> Vec<(usize, String)> {
+        let mut lines = Vec::new();
+        for CollectiveRules { id, levels, .. } in &self.collectives {
+            for LevelRules { level, blocks, .. } in levels {
+                for Block { min_ranks, rules, .. } in blocks {
+                    lines.extend(rules.iter().map(|Rule { min_bytes, component, line, .. }| {
+                        (
+                            *line,
+                            format!(
+                                "{component} for {id} at {level} from {min_ranks} ranks and {min_bytes} bytes"
+                            ),
+                        )
+                    }));
+                }
+            }
+        }
+        lines
     }
 
     /// The rule for a call on a communicator of `ranks`. At each step the last match wins, with no going back.

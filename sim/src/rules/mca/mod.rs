@@ -1,5 +1,6 @@
 //! Where MCA parameters are written down, and how their values are read.
 
+pub(super) mod lexer;
 mod param_file;
 mod script;
 pub mod value;

@@ -2,10 +2,8 @@
 
 use collsim_models::{Diagnostic, Severity};
 
+use super::lexer::{BLANKS, split_name};
 use super::{Assignment, Assignments};
-
-/// A carriage return is not among them, so it ends up in values.
-const BLANKS: [char; 4] = [' ', '\t', '\x0b', '\x0c'];
 
 /// Reads `name = value`, `--mca name value` and `-x NAME=VALUE`. A faulty line does not stop Open MPI.
 pub fn read_param_file(bytes: &[u8]) -> Assignments {
@@ -40,10 +38,6 @@ struct Reader {
     line: usize,
     /// The line of a `/*` that is not yet closed.
     open_comment: Option<usize>,
-}
-
-fn split_name(text: &str) -> (&str, &str) {
-    text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c)).unwrap_or(text.len()))
 }
 
 /// The value of an option, which is one word or is quoted, and what follows it.

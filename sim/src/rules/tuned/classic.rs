@@ -6,7 +6,7 @@ use super::{Block, Choice, CollectiveRules, Distribution, Rule, TunedRules};
 use crate::rules::scanner::Scanner;
 use crate::rules::{CollectiveId, Release, Span};
 
-pub(super) const VERSION_PREFIX: &str = "rule-file-version-";
+pub(in crate::rules) const VERSION_PREFIX: &str = "rule-file-version-";
 
 /// The rules that the release keeps, or the cause for which it drops them all.
 pub(super) fn as_open_mpi(bytes: &[u8], release: Release) -> Result<TunedRules> {

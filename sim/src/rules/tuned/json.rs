@@ -14,7 +14,7 @@ const FILE_KEYS: [&str; 4] = ["$schema", "rule_file_version", "module", "collect
 const BLOCK_KEYS: [&str; 4] = ["comm_size_min", "comm_size_max", "comm_rank_distribution", "rules"];
 const RULE_KEYS: [&str; 6] = ["msg_size_min", "msg_size_max", "alg", "faninout", "seg_size", "reqs"];
 /// Open MPI ignores unknown keys, so this one can hold what JSON has no syntax for.
-const COMMENT_KEY: &str = "comment";
+pub(super) const COMMENT_KEY: &str = "comment";
 
 /// Open MPI's parser: strict JSON, but for trailing commas.
 const AS_OPEN_MPI: ParseOptions = ParseOptions {
@@ -30,19 +30,43 @@ const AS_OPEN_MPI: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-/// The rules that the release keeps, or the cause for which it drops them all. `None` if this is not JSON.
-pub(super) fn as_open_mpi(
-    bytes: &[u8],
+/// Whether the first line that is not a comment opens an object.
+pub(in crate::rules) fn looks_like_json(text: &str) -> bool {
+    let mut lines = text.lines().map(str::trim);
+    let is_comment = |line: &str| line.starts_with(['#', '/', '*']);
+    lines.find(|line| !line.is_empty() && !is_comment(line)).is_some_and(|line| line.starts_with('{'))
+}
+
+/// What the release makes of the file, unless it is not JSON to it; and what the author meant.
+pub(super) fn read(
+    text: &str,
     release: Release,
     found: &mut Vec<Diagnostic>,
-) -> Option<Result<TunedRules>> {
-    let text = String::from_utf8_lossy(bytes);
+) -> (Option<Result<TunedRules>>, Option<TunedRules>) {
     let text = text.trim_start_matches('\u{feff}');
-    let root = parse_to_ast(text, &CollectOptions::default(), &AS_OPEN_MPI).ok()?.value?;
+    let parse = |options| parse_to_ast(text, &CollectOptions::default(), options);
+    let (strict, forgiving) = (parse(&AS_OPEN_MPI), ParseOptions::default());
+    let accepted = release.dialect().tuned_json && strict.is_ok();
+    if !release.dialect().tuned_json {
+        let fault = Diagnostic::error(format!(
+            "Open MPI {release} does not know JSON, and reads this as a classic file"
+        ));
+        found.push(
+            fault
+                .at_line(1)
+                .help("JSON needs Open MPI 6.0; `collsim rules convert` writes the classic format"),
+        );
+    }
+    let parsed = strict.or_else(|cause| {
+        let message = format!("this is not JSON ({}), so Open MPI reads it as a classic file", cause.kind());
+        found.push(Diagnostic::error(message).at_line(text[..cause.range().start].split('\n').count()));
+        parse(&forgiving)
+    });
+    let Some(root) = parsed.ok().and_then(|parsed| parsed.value) else { return (None, None) };
     let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let mut reader = Reader { release, line_ends, found, fatal: None };
     let rules = reader.file(&root);
-    Some(reader.fatal.map_or(Ok(rules), Err))
+    (accepted.then(|| reader.fatal.map_or_else(|| Ok(rules.clone()), Err)), Some(rules))
 }
 
 /// Reads on past every fault, so that all are found.
@@ -212,6 +236,13 @@ impl Reader<'_> {
     /// `None` disables the rule.
     fn algorithm(&mut self, rule: &Object, id: CollectiveId) -> Option<u32> {
         let names = id.collective().map_or(&[][..], |collective| algorithm_names(collective, self.release));
+        if names.is_empty() && rule.get("alg").is_some() {
+            let fault = Diagnostic::error(format!(
+                "tuned has no {id}, and looking up an algorithm for it crashes Open MPI"
+            ));
+            self.report(rule, fault.help("remove this collective"));
+            return None;
+        }
         let value = rule.get("alg").map(|entry| &entry.value);
         let typed = match (value.and_then(text), value.and_then(integer)) {
             (Some(name), _) => name.to_owned(),

@@ -5,9 +5,16 @@
 
 mod classic;
 mod json;
+mod lint;
+mod meant;
 mod names;
+mod write;
 
-pub use names::{algorithm_name, algorithm_names};
+pub use names::{Traits, algorithm_name, algorithm_names};
+pub use write::Syntax;
+
+pub(super) use classic::VERSION_PREFIX;
+pub(super) use json::looks_like_json;
 
 use super::{CollectiveId, Reading, Release, Span};
 use crate::Collective;
@@ -74,19 +81,44 @@ impl Rule {
 }
 
 impl TunedRules {
+    /// What `release` keeps of a file in any of the formats, and every fault for which it drops or misreads it.
     pub fn read(bytes: &[u8], release: Release) -> Reading<TunedRules> {
-        let mut diagnostics = Vec::new();
-        let as_json =
-            release.dialect().tuned_json.then(|| json::as_open_mpi(bytes, release, &mut diagnostics));
-        let outcome = as_json.flatten().unwrap_or_else(|| classic::as_open_mpi(bytes, release));
-        Reading::new(outcome, release, diagnostics)
+        Reading::of(bytes, release, TunedRules::as_lines, |text, found| {
+            let (as_json, meant) = if looks_like_json(text.trim_start_matches('\u{feff}')) {
+                json::read(text, release, found)
+            } else {
+                (None, meant::read(text, release, found))
+            };
+            (as_json.unwrap_or_else(|| classic::as_open_mpi(bytes, release)), meant)
+        })
+    }
+
+    /// Reads a file, and also lints what its author meant.
+    pub fn check(bytes: &[u8], release: Release) -> Reading<TunedRules> {
+        TunedRules::read(bytes, release).linted(|rules| rules.lint(release))
+    }
+
+    fn as_lines(&self) -> Vec<(usize, String)> {
+        let mut lines = Vec::new();
+        for CollectiveRules { id, blocks, .. } in &self.collectives {
+            for Block { ranks, rules, .. } in blocks {
+                lines.extend(rules.iter().map(|Rule { bytes, choice, line, .. }| {
+                    let Choice { algorithm, fanout, segment_bytes, .. } = choice;
+                    let (ranks, bytes) = (ranks.min.max(1), bytes.min);
+                    let choice =
+                        format!("algorithm {algorithm}, fan-out {fanout} and segment size {segment_bytes}");
+                    (*line, format!("{choice} for {id} from {ranks} ranks and {bytes} bytes"))
+                }));
+            }
+        }
+        lines
     }
 
     /// The block that a communicator gets when it is created. A repeated collective replaces the earlier one.
     pub fn block(&self, collective: Collective, ranks: u64, distribution: Distribution) -> Option<&Block> {
         let blocks =
             &self.collectives.iter().rfind(|rules| rules.id.collective() == Some(collective))?.blocks;
-        blocks.iter().find(|block| block.ranks.contains(ranks) && block.distribution.covers(distribution))
+        blocks.iter().find(|block| block.ranks_on(distribution).contains(ranks))
     }
 
     /// The rule for a call. Its algorithm may be 0.
@@ -105,10 +137,9 @@ impl Block {
     pub fn find(&self, bytes: u64) -> Option<&Rule> {
         self.rules.iter().find(|rule| rule.bytes.contains(bytes))
     }
-}
 
-impl Distribution {
-    fn covers(self, communicator: Distribution) -> bool {
-        self == Distribution::Any || self == communicator
+    /// The sizes that it serves among communicators of one distribution.
+    fn ranks_on(&self, distribution: Distribution) -> Span {
+        if [Distribution::Any, distribution].contains(&self.distribution) { self.ranks } else { Span::EMPTY }
     }
 }

@@ -38,3 +38,39 @@ pub fn algorithm_names(collective: Collective, release: Release) -> &'static [&'
 pub fn algorithm_name(collective: Collective, id: u32, release: Release) -> Option<&'static str> {
     algorithm_names(collective, release).get(id as usize).copied()
 }
+
+/// What an algorithm makes of a rule's other columns, and which calls it cannot serve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Traits {
+    pub uses_fanout: bool,
+    /// The fan-out is a radix: below 2 the call hangs or crashes.
+    pub fanout_is_radix: bool,
+    pub uses_segments: bool,
+    pub uses_max_requests: bool,
+    /// With a non-commutative operation the result is wrong, and nothing checks.
+    pub needs_commutativity: bool,
+    /// On any other communicator the call fails.
+    pub needs_two_ranks: bool,
+}
+
+impl Traits {
+    pub fn of(collective: Collective, id: u32, release: Release) -> Traits {
+        use Collective::*;
+        let algorithm = (collective, id);
+        let fanout_is_radix = release.major >= 6 && matches!(algorithm, (Allgather, 2) | (Reduce, 8));
+        Traits {
+            uses_fanout: fanout_is_radix || matches!(algorithm, (Bcast | Reduce, 2)),
+            fanout_is_radix,
+            uses_segments: matches!(
+                algorithm,
+                (Bcast, 2..=7) | (Reduce, 2..=6) | (Allreduce, 5) | (Gather, 3)
+            ),
+            uses_max_requests: matches!(algorithm, (Reduce, 2..=6) | (Alltoall, 4)),
+            needs_commutativity: matches!(
+                algorithm,
+                (Allreduce, 4 | 5) | (Reduce, 2..=5 | 8) | (ReduceScatter, 2 | 3)
+            ),
+            needs_two_ranks: algorithm_name(collective, id, release) == Some("two_proc"),
+        }
+    }
+}

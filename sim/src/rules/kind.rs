@@ -1,0 +1,85 @@
+//! Tells the kinds of configuration file apart.
+
+use std::path::Path;
+
+use super::han::{Component, Level};
+use super::mca::ENV_PREFIX;
+use super::tuned::{VERSION_PREFIX, looks_like_json};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Kind {
+    Han,
+    Tuned,
+    Ml,
+    /// `mca-params.conf` and tune files.
+    McaParams,
+    Script,
+}
+
+/// Whether a line, in lower case and without comment and outer blanks, can only be of some kind.
+type Sign = fn(&str) -> bool;
+
+/// The first sign that any line shows decides.
+const SIGNS: &[(Kind, Sign)] = &[
+    (Kind::Tuned, |line| line.starts_with(VERSION_PREFIX)),
+    (Kind::Script, |line| line.starts_with("export ") || line.to_uppercase().starts_with(ENV_PREFIX)),
+    (Kind::Ml, |line| {
+        line.starts_with(['[', '<']) && line[1..].trim_start().starts_with(char::is_alphabetic)
+    }),
+    (Kind::Han, |line| !line.contains('=') && !line.starts_with('-') && names_han_entry(line)),
+    (Kind::Tuned, |line| numbers(line) >= 4),
+    (Kind::McaParams, |line| line.contains('=') || line.trim_start_matches('-').starts_with("mca ")),
+    (Kind::Han, |line| numbers(line) == 2),
+];
+
+fn names_han_entry(line: &str) -> bool {
+    let words: Vec<_> = line.split([' ', '\t', '@', '[']).filter(|word| !word.is_empty()).collect();
+    words.iter().any(|word| word.parse::<Level>().is_ok())
+        || words.windows(2).any(|pair| numbers(pair[0]) == 1 && pair[1].parse::<Component>().is_ok())
+}
+
+fn numbers(line: &str) -> usize {
+    line.split([' ', '\t', ',', ';']).filter(|word| word.starts_with(|c: char| c.is_ascii_digit())).count()
+}
+
+impl Kind {
+    /// By content, or failing that by a word in the file's name.
+    pub fn recognise(path: &Path, bytes: &[u8]) -> Option<Kind> {
+        let text = String::from_utf8_lossy(bytes).to_lowercase();
+        let text = text.trim_start_matches('\u{feff}');
+        let lines = || text.split(['\n', '\r']).filter_map(|line| line.split('#').next()).map(str::trim);
+        let by_content = || SIGNS.iter().find(|(_, sign)| lines().any(sign)).map(|&(kind, _)| kind);
+        looks_like_json(text).then_some(Kind::Tuned).or_else(by_content).or_else(|| Kind::named_by(path))
+    }
+
+    pub fn named_by(path: &Path) -> Option<Kind> {
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        name.rsplit(|c: char| !c.is_alphabetic()).find_map(|word| match word {
+            "params" => Some(Kind::McaParams),
+            "sh" | "env" => Some(Kind::Script),
+            _ => word.parse().ok(),
+        })
+    }
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Kind::Han => "a HAN rule file",
+            Kind::Tuned => "a tuned rule file",
+            Kind::Ml => "a coll/ml configuration",
+            Kind::McaParams => "an MCA parameter file",
+            Kind::Script => "an environment script",
+        }
+    }
+}
