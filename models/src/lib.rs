@@ -1,5 +1,6 @@
 //! Cluster hardware for collsim: machines, routes, costs and placement.
 
+pub mod binding;
 pub mod cluster;
 pub mod costs;
 pub mod diagnostic;
@@ -11,7 +12,8 @@ pub mod placement;
 pub mod transport;
 pub mod units;
 
-pub use cluster::{Binding, Cluster};
+pub use binding::Binding;
+pub use cluster::Cluster;
 pub use diagnostic::{Diagnostic, Result, Severity};
 pub use machine::Machine;
 pub use placement::{MapBy, Placement, Rank};

@@ -5,6 +5,7 @@
 
 mod file;
 mod gpu;
+mod hosts;
 mod node;
 pub mod presets;
 mod validate;

@@ -47,6 +47,7 @@ impl Machine {
         Invalid::unless_counts(self.nodes.unwrap_or(1), MAX_RANKS, "nodes")?;
         Invalid::unless_counts(self.ranks_per_node.unwrap_or(1), self.node.cores(), "ranks_per_node")?;
         Invalid::unless_counts(self.mpi.rails.unwrap_or(1), self.node.nics.len() as u32, "mpi.rails")?;
+        self.validate_hosts()?;
         self.fabric.validate(self)
     }
 }
