@@ -7,6 +7,7 @@ pub mod diagnostic;
 pub mod document;
 pub mod fabric;
 pub mod hostlist;
+pub mod import;
 pub mod machine;
 pub mod placement;
 pub mod transport;
