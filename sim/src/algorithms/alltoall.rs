@@ -103,17 +103,21 @@ pub async fn bruck(comm: &Comm<'_>, call: &Call<'_>) {
         let packed =
             |run: &std::ops::Range<u32>| (run.start - bit) / 2..(run.start - bit) / 2 + run.len() as u32;
         let moving = 0..size / (2 * bit) * bit + (size % (2 * bit)).saturating_sub(bit);
-        rearrange(comm, runs().map(|run| (by_distance.span(run.clone()), outgoing.span(packed(&run))))).await;
-        comm.sendrecv(comm.right(bit), outgoing.span(moving.clone()), comm.left(bit), incoming.span(moving))
+        let [gapped, data, room] =
+            [by_distance, outgoing, incoming].map(|blocks| blocks.span(moving.clone()));
+        rearrange(
+            comm,
+            gapped,
+            data,
+            runs().map(|run| (by_distance.span(run.clone()), outgoing.span(packed(&run)))),
+        )
+        .await;
+        comm.sendrecv(comm.right(bit), data, comm.left(bit), room).await;
+        rearrange(comm, room, gapped, runs().map(|run| (incoming.span(packed(&run)), by_distance.span(run))))
             .await;
-        rearrange(comm, runs().map(|run| (incoming.span(packed(&run)), by_distance.span(run)))).await;
     }
-    let rooms = call.recv_blocks(comm);
-    rearrange(
-        comm,
-        (0..size).map(|distance| (by_distance.block(distance), rooms.block(comm.left(distance)))),
-    )
-    .await;
+    let home = |distance| (by_distance.block(distance), call.recv_blocks(comm).block(comm.left(distance)));
+    rearrange(comm, *held, call.recv, (0..size).map(home)).await;
 }
 
 /// The side to which [`in_place`] sends first.

@@ -16,10 +16,13 @@ pub mod reduce;
 pub mod reduce_scatter;
 pub mod scan;
 pub mod scatter;
+pub mod segment;
 mod steps;
+pub mod streamed;
 #[cfg(test)]
 mod tests;
 mod tree;
 
+pub(crate) use steps::rearrange;
 pub use steps::{Empties, Pieces};
 pub use tree::{Shape, Tree};

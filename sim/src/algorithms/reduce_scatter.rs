@@ -97,7 +97,7 @@ pub async fn mirrored_butterfly(comm: &Comm<'_>, call: &Call<'_>) {
     let (sum, spare) = (comm.scratch(call.send), comm.scratch(call.send));
     let own = call.send_blocks(comm);
     let mirrored = |rank| own.over(*sum).block(mirror(rank, comm.size()));
-    rearrange(comm, (0..comm.size()).map(|rank| (own.block(rank), mirrored(rank)))).await;
+    rearrange(comm, call.send, *sum, (0..comm.size()).map(|rank| (own.block(rank), mirrored(rank)))).await;
     halve_outwards(comm, Fold::onto_odd(comm.size()), *spare, |ranks| own.over(*sum).span(ranks)).await;
     comm.copy(mirrored(comm.rank()), call.recv).await;
 }

@@ -111,8 +111,12 @@ pub(super) async fn rotate(comm: &Comm<'_>, from: Buf, first: u64, to: Buf) {
     comm.copy(from.slice(0..first), to.split_at(rest).1).await;
 }
 
-/// Copies many `(from, to)` pieces.
-pub(super) async fn rearrange(comm: &Comm<'_>, pieces: impl Iterator<Item = (Buf, Buf)>) {
+/// Copies `from` to `to` in another order, given as `(from, to)` pieces. Where only time counts that is one
+/// copy, which keeps a rank's events from growing with the number of ranks.
+pub(crate) async fn rearrange(comm: &Comm<'_>, from: Buf, to: Buf, pieces: impl Iterator<Item = (Buf, Buf)>) {
+    if !comm.follows_data() {
+        return comm.copy(from, to).await;
+    }
     for (from, to) in pieces {
         comm.copy(from, to).await;
     }

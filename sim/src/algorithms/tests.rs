@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::Collective::{self, *};
-use crate::comm::{Call, CallSpec, Collectives, Comm, Counts, Only, Task};
+use crate::comm::{Call, CallSpec, Collectives, Comm, Counts, Only, SendMode, Task};
 use crate::verify::check;
 
 /// Everything that an algorithm can be asked to cope with.
@@ -76,6 +76,14 @@ impl Draw {
         Draw { root: self.root % self.ranks, ..self }
     }
 
+    fn windows(&self) -> streamed::Windows {
+        streamed::Windows {
+            sends: self.degree,
+            receives: 6 - self.degree,
+            first_sends: SendMode::Synchronous,
+        }
+    }
+
     fn spec(&self, collective: Collective) -> CallSpec {
         let Draw { element, root, commutative, in_place, .. } = *self;
         let ranks = 0..self.ranks as usize;
@@ -142,6 +150,14 @@ verify! { |comm, call, draw|
     bcast_split_binary_tree: [Bcast] [TwoOrMore] bcast::split_binary_tree(comm, call, draw.segment);
     bcast_scatter_allgather: [Bcast] [] bcast::scatter_allgather(comm, call);
     bcast_scatter_allgather_ring: [Bcast] [] bcast::scatter_allgather_ring(comm, call);
+
+    streamed_bcast: [Bcast] []
+        streamed::bcast(comm, Tree::new(comm, draw.shape, call.root), call.recv.segments(draw.segment), draw.windows());
+    streamed_reduce: [Reduce] [Commutative]
+        streamed::reduce(comm, call, Tree::new(comm, draw.shape, call.root), draw.segment, draw.windows());
+
+    segment_bcast: [Bcast] [] segment::bcast(comm, call, draw.shape, draw.segment);
+    segment_reduce: [Reduce] [] segment::reduce(comm, call, draw.segment);
 
     reduce_linear: [Reduce] [] reduce::linear(comm, call);
     reduce_tree: [Reduce] [Commutative] reduce::tree(comm, call, draw.shape, draw.segment);

@@ -94,6 +94,11 @@ pub trait Executor {
     /// The sends and receives that have no partner, to explain a deadlock.
     fn unmatched(&self) -> Vec<Unmatched>;
 
+    /// Whether it matters which bytes are copied, and not only how many.
+    fn follows_data(&self) -> bool {
+        true
+    }
+
     fn allocate(&mut self, _rank: Rank, _scratch: Buf) {}
 
     fn release(&mut self, _rank: Rank, _scratch: Space) {}

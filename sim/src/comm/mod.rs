@@ -284,6 +284,11 @@ impl<'a> Comm<'a> {
         pending()
     }
 
+    /// Whether it matters which bytes are copied, and not only how many.
+    pub fn follows_data(&self) -> bool {
+        self.runtime.executor.borrow().follows_data()
+    }
+
     /// How far this strand has come in simulated time.
     pub fn now(&self) -> Time {
         self.runtime.executor.borrow().now(self.runtime.current.get())

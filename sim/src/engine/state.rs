@@ -138,6 +138,10 @@ impl Engine {
 }
 
 impl Executor for Engine {
+    fn follows_data(&self) -> bool {
+        false
+    }
+
     fn send(
         &mut self,
         strand: Strand,

@@ -1,5 +1,6 @@
 //! What Open MPI and NCCL choose for a call, by version.
 
+mod ompi;
 mod settings;
 
 use collsim_models::{Cluster, Diagnostic, Result};
@@ -24,7 +25,10 @@ pub struct Loaded {
 }
 
 /// Reads the configuration of the library `name`. Fails only where a real launch would.
-pub fn load(name: &str, _settings: &Settings) -> Result<Loaded> {
+pub fn load(name: &str, settings: &Settings) -> Result<Loaded> {
+    if ["ompi", "openmpi"].iter().any(|prefix| name.trim().to_lowercase().starts_with(prefix)) {
+        return ompi::load(name, settings);
+    }
     Err(Diagnostic::unknown(
         "library",
         name,

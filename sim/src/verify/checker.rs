@@ -303,6 +303,10 @@ impl Executor for Checker {
         self.unmatched.iter().map(describe).collect()
     }
 
+    fn follows_data(&self) -> bool {
+        self.follows_data
+    }
+
     fn allocate(&mut self, rank: Rank, scratch: Buf) {
         if self.follows_data {
             self.memory.insert((rank, scratch.space), Memory::new(scratch.bytes()));
