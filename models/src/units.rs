@@ -135,7 +135,7 @@ impl Mul<f64> for Rate {
 impl Div<Rate> for Bytes {
     type Output = Time;
     fn div(self, rate: Rate) -> Time {
-        Time::from_ps(self.0 as f64 * rate.ps_per_byte())
+        Time::from_ps(self.0 as f64 / (rate.0 / PS_PER_SECOND))
     }
 }
 

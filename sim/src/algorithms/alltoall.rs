@@ -91,6 +91,18 @@ pub async fn pairwise_with_others(comm: &Comm<'_>, call: &Call<'_>, empties: Emp
     }
 }
 
+/// In step `k`, exchanges with the rank whose number differs in the bits of `k`, if there is one.
+pub async fn pairwise_xor(comm: &Comm<'_>, call: &Call<'_>) {
+    let (data, rooms) = (call.send_blocks(comm), call.recv_blocks(comm));
+    copy_own(comm, call).await;
+    for step in block_steps(comm, call, comm.size().next_power_of_two() - 1) {
+        let peer = comm.rank() ^ (step + 1);
+        if peer < comm.size() {
+            comm.exchange(peer, data.block(peer), rooms.block(peer)).await;
+        }
+    }
+}
+
 /// Each block travels its distance bit by bit, together with all others that have that bit set. Needs
 /// equal blocks.
 pub async fn bruck(comm: &Comm<'_>, call: &Call<'_>) {

@@ -47,6 +47,16 @@ pub async fn in_rounds(comm: &Comm<'_>, tree: Tree, data: Buf, pieces: Pieces) {
     comm.wait_all(&round).await;
 }
 
+/// Receives the whole buffer, then sends it to one child after another.
+pub async fn child_by_child(comm: &Comm<'_>, tree: Tree, data: Buf) {
+    if let Some(parent) = tree.parent() {
+        comm.recv(parent, data).await;
+    }
+    for child in tree.children() {
+        comm.send(child, data).await;
+    }
+}
+
 /// Each side of a binary tree carries one half of the buffer, and then the sides swap. Needs two ranks.
 pub async fn split_binary_tree(comm: &Comm<'_>, call: &Call<'_>, segment: u64) {
     let (tree, position) = (Tree::new(comm, Shape::Dealt(2), call.root), comm.left(call.root));

@@ -70,7 +70,11 @@ pub(super) fn wait_if_posted<'a>(
 
 /// The steps of a loop over blocks, which are alike only if the blocks are.
 #[inline]
-pub(super) fn block_steps(comm: &Comm, call: &Call, steps: u32) -> impl Iterator<Item = u32> + use<> {
+pub(super) fn block_steps<'a>(
+    comm: &Comm<'a>,
+    call: &Call,
+    steps: u32,
+) -> impl Iterator<Item = u32> + use<'a> {
     let alike = call.offsets.is_none().then(|| comm.repeat(steps));
     let distinct = if alike.is_some() { 0..0 } else { 0..steps };
     alike.into_iter().flatten().chain(distinct)

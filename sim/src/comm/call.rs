@@ -1,6 +1,6 @@
 //! The arguments of a collective call, for all ranks and for one.
 
-use collsim_models::{Diagnostic, Rank, Result};
+use collsim_models::{Bytes, Diagnostic, Rank, Result};
 
 use super::{Blocks, Buf, Comm, Space};
 use crate::{Collective, Operation};
@@ -190,6 +190,13 @@ impl WorldCall {
 
     pub fn ranks(&self) -> u32 {
         self.ranks
+    }
+
+    /// The size of the root's buffers.
+    pub fn working_set(&self) -> Bytes {
+        let call = self.arguments(self.spec.root);
+        let (send, recv) = (call.send.bytes(), call.recv.bytes());
+        Bytes(if call.in_place() { send.max(recv) } else { send + recv })
     }
 
     pub fn arguments(&self, rank: Rank) -> Call<'_> {

@@ -22,6 +22,7 @@ mod call;
 mod executor;
 mod group;
 mod record;
+mod repeat;
 mod runtime;
 
 use std::future::{Future, pending, poll_fn};
@@ -35,6 +36,8 @@ use collsim_models::{Time, Transport};
 pub use executor::{Envelope, Executor, Processor, Request, SendMode, Strand, Unmatched, Work};
 pub use group::Group;
 pub use record::{Choice, Decision, Detail, Hazard, HazardKind, Record};
+use repeat::Steps;
+pub use repeat::{EDGE_STEPS, Loop, Sampling};
 use runtime::Fork;
 pub use runtime::{Deadlock, Finished, Runtime, Task};
 
@@ -44,7 +47,9 @@ pub trait Collectives {
     fn call<'a>(&'a self, comm: Comm<'a>, call: Call<'a>) -> Task<'a>;
 }
 
+/// Values of `Comm::decision` that are no position in the record.
 const NO_DECISION: u16 = u16::MAX;
+const UNRECORDED: u16 = u16::MAX - 1;
 
 /// One rank's handle on a group of ranks. Peers are numbered within the group.
 #[derive(Clone, Copy)]
@@ -123,7 +128,7 @@ impl<'a> Comm<'a> {
     pub fn isend_as(&self, mode: SendMode, to: Rank, data: Buf) -> Request {
         let runtime = self.runtime;
         let (source, destination) = (self.world_rank, self.group.world_rank(to));
-        if self.transport != Transport::SharedSegment {
+        if self.transport != Transport::SharedSegment && self.decision != UNRECORDED {
             runtime.messages.set(runtime.messages.get() + 1);
             if runtime.detail == Detail::Messages {
                 runtime.recorder.borrow_mut().record.sends[source as usize].push((destination, data.bytes()));
@@ -254,22 +259,36 @@ impl<'a> Comm<'a> {
     /// loop must repeat equally often, a message sent in step `k` must be for the peer's step `k` or a
     /// fixed few steps away, and buffers must be found from the step number alone.
     #[inline]
-    pub fn repeat<N>(&self, times: N) -> impl Iterator<Item = N> + use<N>
+    pub fn repeat<N>(&self, times: N) -> impl Iterator<Item = N> + use<'a, N>
     where
         N: Into<u64> + TryFrom<u64>,
     {
-        (0..times.into()).filter_map(|step| N::try_from(step).ok())
+        Steps::new(self.runtime, times.into(), self.group, self.world_rank)
+            .filter_map(|step| N::try_from(step).ok())
     }
 
     /// Records what a library chose and why. Run the algorithm on the returned handle, so that nested
     /// choices and the time spent are attributed to this one.
     #[inline]
     pub fn decided(&self, choice: Choice, reason: impl Fn() -> String) -> Scope<'a> {
+        if self.decision == UNRECORDED {
+            return Scope { comm: *self };
+        }
         let mut scope = Scope { comm: Comm { decision: NO_DECISION, ..*self } };
         if self.world_rank == 0 || self.runtime.detail >= Detail::Decisions {
             scope.open(self.decision, choice, &reason);
         }
         scope
+    }
+
+    /// A handle whose messages and decisions are left out of the record, for a benchmark's own calls.
+    pub fn unrecorded(&self) -> Comm<'a> {
+        Comm { decision: UNRECORDED, ..*self }
+    }
+
+    /// Notes the present time in [`Finished::timers`].
+    pub fn start_timer(&self) {
+        self.runtime.set_timer(self.world_rank, self.now());
     }
 
     /// Reports that the real call goes wrong here, but runs to its end.
@@ -326,7 +345,8 @@ impl Scope<'_> {
         let Comm { runtime, world_rank, .. } = self.comm;
         let parent = (parent != NO_DECISION).then_some(parent.into());
         let position = runtime.recorder.borrow_mut().decide(parent, self.size(), world_rank, choice, reason);
-        self.comm.decision = position.try_into().unwrap_or(NO_DECISION);
+        self.comm.decision =
+            position.try_into().ok().filter(|&known| known < UNRECORDED).unwrap_or(NO_DECISION);
         // The start is subtracted now and the end added on drop, so the guard stores no time.
         self.account(1, |total, now| total.wrapping_sub(now));
     }
@@ -351,7 +371,7 @@ impl<'a> Deref for Scope<'a> {
 impl Drop for Scope<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.decision != NO_DECISION {
+        if self.decision < UNRECORDED {
             self.account(0, u64::wrapping_add);
         }
     }

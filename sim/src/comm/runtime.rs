@@ -13,6 +13,7 @@ use collsim_models::{Rank, Time};
 
 use super::executor::{Executor, Processor, Strand, Unmatched};
 use super::record::{Detail, Record, Recorder};
+use super::repeat::{Loop, LoopLog, Sampling};
 use super::{Comm, Group, Space};
 
 /// One rank's share of some work. It may await only what [`Comm`] offers.
@@ -47,6 +48,9 @@ pub struct Runtime {
     pub(super) next_scratch: Cell<Space>,
     /// The strand being polled.
     pub(super) current: Cell<Strand>,
+    pub(super) sampling: Sampling,
+    pub(super) loops: LoopLog,
+    timers: RefCell<Vec<Time>>,
     world: Group,
     /// Strands other than the main ones, which come first in numbering.
     children: RefCell<Vec<Child>>,
@@ -61,6 +65,10 @@ pub struct Finished {
     pub record: Record,
     /// When each rank returned.
     pub ends: Vec<Time>,
+    /// When each rank started its timer. Empty if none did.
+    pub timers: Vec<Time>,
+    /// The loops that were long enough to be sampled.
+    pub loops: Vec<Loop>,
 }
 
 impl Finished {
@@ -83,11 +91,33 @@ impl Runtime {
             aborted: Cell::new(false),
             next_scratch: Cell::new(Space::FIRST_SCRATCH),
             current: Cell::new(Strand(0)),
+            sampling: Sampling::none(),
+            loops: LoopLog::default(),
+            timers: RefCell::default(),
             world: Group::world(ranks),
             children: RefCell::default(),
             unused: RefCell::default(),
             path: RefCell::default(),
         }
+    }
+
+    pub fn sampling(self, sampling: Sampling) -> Runtime {
+        Runtime { sampling, ..self }
+    }
+
+    pub(super) fn set_timer(&self, rank: Rank, time: Time) {
+        let mut timers = self.timers.borrow_mut();
+        timers.resize(self.world.size() as usize, Time::ZERO);
+        timers[rank as usize] = time;
+    }
+
+    /// Runs one rank as far as it gets without the others, and returns its messages and long loops.
+    pub fn run_alone<'a>(&'a self, rank: Rank, program: impl Fn(Comm<'a>) -> Task<'a>) -> (u64, Vec<Loop>) {
+        self.current.set(Strand(rank));
+        _ = program(Comm::new(self, &self.world, rank))
+            .as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()));
+        (self.messages.get(), self.loops.loops())
     }
 
     /// Runs `program` on every rank until all have returned or one has aborted.
@@ -120,7 +150,12 @@ impl Runtime {
             waits.sort_unstable();
             return Err(Deadlock { stuck_ranks, waits });
         }
-        Ok(Finished { record: Record { completed: !self.aborted.get(), ..self.take_record() }, ends })
+        Ok(Finished {
+            record: Record { completed: !self.aborted.get(), ..self.take_record() },
+            ends,
+            timers: self.timers.take(),
+            loops: self.loops.loops(),
+        })
     }
 
     /// What was recorded up to a deadlock.

@@ -5,6 +5,7 @@
 //! them.
 
 mod connections;
+mod estimate;
 mod fair_share;
 mod flows;
 mod links;
@@ -12,18 +13,22 @@ mod messages;
 mod pool;
 mod queue;
 mod state;
+mod steady_state;
 #[cfg(test)]
 mod tests;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use collsim_models::costs::Costs;
 use collsim_models::{Bytes, Cluster, Diagnostic, Rank, Result, Time};
+pub use estimate::{Load, estimate};
 use state::Engine;
+pub use steady_state::skip_steady_state;
 
-use crate::comm::{Collectives, Comm, Detail, Finished, Runtime, Task, WorldCall};
+use crate::comm::{Collectives, Comm, Detail, Finished, Runtime, Sampling, Task, WorldCall};
 
 /// What all ranks do in one simulation.
 pub trait Program {
@@ -50,31 +55,35 @@ impl Program for OneCall<'_> {
     }
 
     fn working_set(&self) -> Bytes {
-        let call = self.call.arguments(self.call.spec().root);
-        let (send, recv) = (call.send.bytes(), call.recv.bytes());
-        Bytes(if call.in_place() { send.max(recv) } else { send + recv })
+        self.call.working_set()
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Options {
     pub detail: Detail,
     /// For the machine's noise.
     pub seed: u64,
+    pub sampling: Sampling,
+    /// Set it to end the simulation with an error.
+    pub interrupt: Arc<AtomicBool>,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { detail: Detail::Summary, seed: 0 }
+        Options { detail: Detail::Summary, seed: 0, sampling: Sampling::none(), interrupt: Arc::default() }
     }
 }
 
-/// Simulates every event of `program`.
+/// Simulates `program` event by event.
 pub fn simulate(cluster: &Arc<Cluster>, program: &dyn Program, options: Options) -> Result<Finished> {
     let costs = Costs::new(cluster.clone(), program.working_set())?;
-    let engine = Rc::new(RefCell::new(Engine::new(costs, options.seed, |rank| program.start(rank))));
-    let runtime = Runtime::new(engine.clone(), cluster.ranks(), options.detail);
+    let engine = Rc::new(RefCell::new(Engine::new(costs, &options, |rank| program.start(rank))));
+    let runtime = Runtime::new(engine.clone(), cluster.ranks(), options.detail).sampling(options.sampling);
     let finished = runtime.run(|comm| program.run(comm));
+    if finished.is_err() && options.interrupt.load(Ordering::Relaxed) {
+        return Err(Diagnostic::error("interrupted"));
+    }
     let too_long = match &finished {
         Ok(finished) => finished.last_end() == Time::NEVER,
         Err(deadlock) => deadlock.waits.is_empty() || engine.borrow().ran_out_of_time(),

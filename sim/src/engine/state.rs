@@ -1,10 +1,14 @@
 //! The engine as an executor: processors, waiting strands and the event loop.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use collsim_models::costs::{Costs, LocalWork};
 use collsim_models::{Rank, Time, Transport};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
+use super::Options;
 use super::connections::Connections;
 use super::flows::Flows;
 use super::messages::{Message, Side};
@@ -45,13 +49,14 @@ pub struct Engine {
     /// When each NIC can send its next message.
     pub(super) gates: Vec<Time>,
     pub(super) jitter: Option<(Time, SmallRng)>,
+    interrupt: Arc<AtomicBool>,
     strands: Vec<StrandState>,
     /// Arrival and overhead of the receives of one wait.
     arrivals: Vec<(Time, Time)>,
 }
 
 impl Engine {
-    pub fn new(costs: Costs, seed: u64, start: impl Fn(Rank) -> Time) -> Engine {
+    pub fn new(costs: Costs, options: &Options, start: impl Fn(Rank) -> Time) -> Engine {
         let (ranks, jitter) = (costs.cluster().ranks(), costs.cluster().machine().noise.latency_jitter);
         let main_strand =
             |rank| StrandState { processor: rank, busy_until: start(rank), awaited: 0, wake: Time::NEVER };
@@ -61,9 +66,10 @@ impl Engine {
             messages: Pool::default(),
             connections: Connections::new(ranks),
             gates: vec![Time::ZERO; costs.gates() as usize],
-            jitter: (jitter > Time::ZERO).then(|| (jitter, SmallRng::seed_from_u64(seed))),
+            jitter: (jitter > Time::ZERO).then(|| (jitter, SmallRng::seed_from_u64(options.seed))),
             strands: (0..ranks).map(main_strand).collect(),
             arrivals: Vec::new(),
+            interrupt: options.interrupt.clone(),
             costs,
         }
     }
@@ -263,7 +269,10 @@ impl Executor for Engine {
                 }
                 None => {
                     self.flows.rebalance(now, |time, route| self.events.push(time, Event::Alarm(route)));
-                    if !self.events.advance() || self.events.now() == Time::NEVER {
+                    if !self.events.advance()
+                        || self.events.now() == Time::NEVER
+                        || self.interrupt.load(Ordering::Relaxed)
+                    {
                         return None;
                     }
                 }

@@ -1,17 +1,23 @@
 //! What Open MPI and NCCL choose for a call, by version.
 
+mod generic;
 mod ompi;
 mod settings;
 
 use collsim_models::{Cluster, Diagnostic, Result};
 pub use settings::Settings;
 
-use crate::comm::Collectives;
+use crate::comm::{CallSpec, Collectives};
 
 /// A library of one version with its configuration read.
 pub trait Library: Send + Sync {
     /// As `--library` takes it, with the version that is really modelled.
     fn name(&self) -> String;
+
+    /// Refuses a call that this library or configuration has no way to express.
+    fn admits(&self, _call: &CallSpec) -> Result<()> {
+        Ok(())
+    }
 
     /// The library on the world communicator of a job. It may remember earlier calls.
     fn open<'a>(&'a self, cluster: &'a Cluster) -> Result<Box<dyn Collectives + 'a>>;
@@ -28,6 +34,9 @@ pub struct Loaded {
 pub fn load(name: &str, settings: &Settings) -> Result<Loaded> {
     if ["ompi", "openmpi"].iter().any(|prefix| name.trim().to_lowercase().starts_with(prefix)) {
         return ompi::load(name, settings);
+    }
+    if name == "generic" {
+        return generic::load(settings);
     }
     Err(Diagnostic::unknown(
         "library",
