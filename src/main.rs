@@ -1,1 +1,36 @@
-fn main() {}
+//! The `collsim` command: arguments in, one call, output out.
+
+mod commands;
+mod flags;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Simulates MPI and GPU collectives on modelled clusters, from the libraries' real configuration
+#[derive(Parser)]
+#[command(version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(commands::run::Run),
+    Explain(commands::explain::Explain),
+    Messages(commands::messages::Messages),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(run) => run.execute(),
+        Command::Explain(explain) => explain.execute(),
+        Command::Messages(messages) => messages.execute(),
+    };
+    outcome.unwrap_or_else(|error| {
+        terminal::report([&error]);
+        ExitCode::FAILURE
+    })
+}

@@ -1,1 +1,12 @@
-//! Tables, plots and pages from collsim results.
+//! Tables, plots and pages from collsim results. Nothing here computes a result.
+
+pub mod explain;
+mod folder;
+pub mod html;
+pub mod messages;
+pub mod plot;
+pub mod sweep;
+mod table;
+
+pub use folder::{OutputFolder, write_file};
+pub use table::{Cell, Format, Table};

@@ -1,1 +1,26 @@
 //! Scenario files and sweeps for collsim.
+//!
+//! ```
+//! use collsim_scenarios::{Effort, Scenario, Sweep, run};
+//! use collsim_sim::comm::Detail;
+//!
+//! let scenario = Scenario::from_ron(r#"(machine: "reference", nodes: 8, library: "generic", plan: "ring", sizes: "64M")"#)?;
+//! let sweep = Sweep::new(&scenario, &Scenario::default())?;
+//! let results = run(&sweep.cases()?, &Effort::default(), Detail::Summary, || ())?;
+//! // 126 steps of 2 us, plus 1 MiB and a header at 25 GB/s.
+//! assert_eq!(results.points[0].time.unwrap().as_us().round(), 5537.0);
+//! # Ok::<(), collsim_models::Diagnostic>(())
+//! ```
+
+mod benchmark;
+mod case;
+pub mod fields;
+mod scenario;
+mod setup;
+mod sweep;
+
+pub use benchmark::Benchmark;
+pub use case::{Case, Effort, Point, Shortcut};
+pub use scenario::Scenario;
+pub use setup::{DEFAULT_LIBRARY, Setup};
+pub use sweep::{Results, Sweep, run};

@@ -1,0 +1,190 @@
+//! Time or bandwidth against message size.
+
+use std::ops::Range;
+
+use collsim_models::{Bytes, Rate, Result, Time};
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
+use plotters::coord::types::RangedCoordf64;
+use plotters::prelude::*;
+
+use super::{COLOURS, Canvas, Drawn, FONT, WIDTH, svg};
+
+const CHART_HEIGHT: u32 = 500;
+const LEGEND_ROW: u32 = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    /// In microseconds, on a logarithmic axis.
+    Time,
+    /// In GB/s, on a linear axis.
+    BusBandwidth,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub size: Bytes,
+    pub value: f64,
+    /// The algorithm differs from that of the size before.
+    pub switches: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Curve {
+    pub label: String,
+    /// By ascending size.
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CurvePlot {
+    pub title: String,
+    pub measure: Measure,
+    pub curves: Vec<Curve>,
+}
+
+/// A linear axis with ticks and labels of our choosing. Logarithmic axes hold exponents.
+struct Axis {
+    range: Range<f64>,
+    ticks: Vec<f64>,
+    label: fn(f64) -> String,
+}
+
+impl Ranged for Axis {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    fn map(&self, value: &f64, pixels: (i32, i32)) -> i32 {
+        RangedCoordf64::from(self.range.clone()).map(value, pixels)
+    }
+
+    fn key_points<Hint: KeyPointHint>(&self, _: Hint) -> Vec<f64> {
+        self.ticks.iter().copied().filter(|tick| self.range.contains(tick)).collect()
+    }
+
+    fn range(&self) -> Range<f64> {
+        self.range.clone()
+    }
+}
+
+impl ValueFormatter<f64> for Axis {
+    fn format_ext(&self, value: &f64) -> String {
+        (self.label)(*value)
+    }
+}
+
+fn extent(values: impl Iterator<Item = f64>) -> (f64, f64) {
+    values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1.0))
+}
+
+/// An empty message stands one doubling before a single byte.
+fn size_exponent(size: Bytes) -> f64 {
+    (size.0 as f64).max(0.5).log2()
+}
+
+fn size_axis((least, most): (f64, f64)) -> Axis {
+    let step = ((most - least) / 11.0).ceil().max(1.0) as usize;
+    Axis {
+        range: least.floor() - 0.5..most.ceil() + 0.5,
+        ticks: (least.floor() as i32..=most.ceil() as i32).step_by(step).map(f64::from).collect(),
+        label: |exponent| Bytes(exponent.exp2() as u64).to_string(),
+    }
+}
+
+fn time_axis((least, most): (f64, f64)) -> Axis {
+    let margin = (0.05 * (most - least)).max((0.8 - (most - least)) / 2.0);
+    let multiples: &[f64] = if most - least > 3.5 { &[1.0] } else { &[1.0, 2.0, 5.0] };
+    let decades = least.floor() as i32 - 1..=most.ceil() as i32;
+    Axis {
+        range: least - margin..most + margin,
+        ticks: decades
+            .flat_map(|decade| multiples.iter().map(move |k| f64::from(decade) + k.log10()))
+            .collect(),
+        label: |exponent| format!("{:.1}", Time::from_us(10f64.powf(exponent))).replace("us", "µs"),
+    }
+}
+
+fn bandwidth_axis((_, most): (f64, f64)) -> Axis {
+    let range = 0.0..1.06 * most.max(1e-6);
+    let ticks = RangedCoordf64::from(range.clone()).key_points(10usize);
+    Axis { range, ticks, label: |gigabytes| format!("{:.2}", Rate::from_gb_per_s(gigabytes)) }
+}
+
+impl CurvePlot {
+    pub fn svg(&self) -> Result<String> {
+        let marks = self.curves.iter().flat_map(|curve| &curve.samples).any(|sample| sample.switches);
+        let legend_rows = self.curves.len() as u32 + u32::from(marks);
+        svg((WIDTH, CHART_HEIGHT + LEGEND_ROW * legend_rows + 12), |canvas| {
+            let (chart, legend) = canvas.split_vertically(CHART_HEIGHT);
+            self.draw_chart(&chart)?;
+            self.draw_legend(&legend, marks)
+        })
+    }
+
+    fn position(&self, sample: &Sample) -> (f64, f64) {
+        (
+            size_exponent(sample.size),
+            if self.measure == Measure::Time { sample.value.log10() } else { sample.value },
+        )
+    }
+
+    fn drawable<'c>(&'c self, curve: &'c Curve) -> impl Iterator<Item = &'c Sample> {
+        curve.samples.iter().filter(|sample| self.position(sample).1.is_finite())
+    }
+
+    fn draw_chart(&self, canvas: &Canvas) -> Drawn {
+        let positions =
+            || self.curves.iter().flat_map(|curve| self.drawable(curve)).map(|sample| self.position(sample));
+        let values = extent(positions().map(|(_, y)| y));
+        let (y_axis, y_name) = match self.measure {
+            Measure::Time => (time_axis(values), "time"),
+            Measure::BusBandwidth => (bandwidth_axis(values), "bus bandwidth"),
+        };
+        let mut chart = ChartBuilder::on(canvas)
+            .caption(&self.title, (FONT, 24))
+            .margin(14)
+            .margin_right(36)
+            .x_label_area_size(52)
+            .y_label_area_size(104)
+            .build_cartesian_2d(size_axis(extent(positions().map(|(x, _)| x))), y_axis)?;
+        chart
+            .configure_mesh()
+            .light_line_style(TRANSPARENT)
+            .bold_line_style(BLACK.mix(0.1))
+            .label_style((FONT, 17))
+            .x_desc("message size")
+            .y_desc(y_name)
+            .draw()?;
+        for (number, curve) in self.curves.iter().enumerate() {
+            let points: Vec<_> = self.drawable(curve).map(|sample| self.position(sample)).collect();
+            let (colour, dash) = line_style(number);
+            chart.draw_series(DashedLineSeries::new(points.clone(), dash, 5, colour.stroke_width(2)))?;
+            chart.draw_series(points.iter().map(|&point| Circle::new(point, 3, colour.filled())))?;
+            let switches = self.drawable(curve).filter(|sample| sample.switches);
+            chart.draw_series(
+                switches.map(|sample| Circle::new(self.position(sample), 7, colour.stroke_width(2))),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn draw_legend(&self, canvas: &Canvas, marks: bool) -> Drawn {
+        let middle = |row: usize| (row as u32 * LEGEND_ROW + LEGEND_ROW / 2) as i32;
+        let label =
+            |row: usize, text: &str| canvas.draw(&Text::new(text, (170, middle(row) - 7), (FONT, 18)));
+        for (row, curve) in self.curves.iter().enumerate() {
+            let ((colour, dash), ends) = (line_style(row), [(118, middle(row)), (158, middle(row))]);
+            canvas.draw(&plotters::element::DashedPathElement::new(ends, dash, 5, colour.stroke_width(3)))?;
+            label(row, &curve.label)?;
+        }
+        if marks {
+            canvas.draw(&Circle::new((138, middle(self.curves.len())), 7, BLACK.mix(0.6).stroke_width(2)))?;
+            label(self.curves.len(), "first size with another algorithm")?;
+        }
+        Ok(())
+    }
+}
+
+/// The colour and the length of the dashes: solid lines until the colours run out.
+fn line_style(number: usize) -> (RGBColor, u32) {
+    (COLOURS[number % COLOURS.len()], [100_000, 12, 3][number / COLOURS.len() % 3])
+}

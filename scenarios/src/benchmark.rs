@@ -1,0 +1,128 @@
+//! What each benchmark means by a size and by a time.
+
+use collsim_models::{Bytes, Rank, Time};
+use collsim_sim::Collective::{self, *};
+use collsim_sim::comm::{Call, Collectives, Comm, Finished, Task, WorldCall};
+use collsim_sim::engine::Program;
+
+use crate::fields::Skew;
+
+/// Timed calls of nccl-tests, by default.
+pub(crate) const NCCL_TESTS_CALLS: u32 = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Benchmark {
+    /// One call, until the last rank ends.
+    Completion,
+    /// A call after a barrier; the mean over ranks.
+    Osu,
+    /// A call after a barrier; the slowest rank.
+    Imb,
+    /// Calls back to back; the mean over calls and ranks. A size is the whole buffer, not one block.
+    NcclTests,
+}
+
+impl Benchmark {
+    /// MPI's `count` for a size. The benchmarks round down to whole elements.
+    pub fn count(self, collective: Collective, size: Bytes, element: u32, ranks: u32) -> u64 {
+        let bytes = match self {
+            _ if collective == Barrier => 0,
+            Benchmark::NcclTests if collective.is_blockwise() => size.0 / u64::from(ranks) / 16 * 16,
+            _ => size.0,
+        };
+        bytes / u64::from(element)
+    }
+}
+
+/// Bus bandwidth over algorithm bandwidth, as nccl-tests defines it: what the busiest link of an ideal
+/// algorithm carries for each byte of the buffer.
+pub(crate) fn bus_factor(collective: Collective, ranks: u32) -> f64 {
+    let others = f64::from(ranks - 1) / f64::from(ranks);
+    match collective {
+        Allreduce => 2.0 * others,
+        _ if collective.is_blockwise() => others,
+        _ => 1.0,
+    }
+}
+
+/// One timed call, and what the benchmark runs before it.
+pub(crate) struct Timed<'a> {
+    pub library: &'a dyn Collectives,
+    pub call: &'a WorldCall,
+    pub method: Method,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Method {
+    pub benchmark: Benchmark,
+    /// Calls that come straight before the timed one.
+    pub earlier_calls: u32,
+    /// Of entering the library.
+    pub overhead: Time,
+    pub skew: Option<Skew>,
+}
+
+impl Method {
+    fn has_barrier(&self, call: &WorldCall) -> bool {
+        matches!(self.benchmark, Benchmark::Osu | Benchmark::Imb)
+            && call.spec().operation.collective != Pingpong
+    }
+
+    /// How long each rank spent in the timed call.
+    pub fn durations(&self, finished: &Finished) -> Vec<Time> {
+        let starts = finished.timers.iter().copied().chain(std::iter::repeat(Time::ZERO));
+        finished.ends.iter().zip(starts).map(|(&end, start)| end - start).collect()
+    }
+
+    /// The time that the benchmark prints.
+    pub fn time(&self, call: &WorldCall, finished: &Finished) -> Time {
+        match self.benchmark {
+            _ if call.spec().operation.collective == Pingpong => self.durations(finished)[0] / 2,
+            Benchmark::Completion => finished.last_end(),
+            Benchmark::Imb => self.durations(finished).into_iter().max().unwrap_or_default(),
+            Benchmark::Osu => mean(&self.durations(finished)),
+            Benchmark::NcclTests => {
+                // Any calls after the timed one would each take as long as it did.
+                let calls_left = NCCL_TESTS_CALLS - self.earlier_calls - 1;
+                (mean(&finished.ends) + mean(&self.durations(finished)) * calls_left.into())
+                    / NCCL_TESTS_CALLS.into()
+            }
+        }
+    }
+}
+
+pub(crate) fn mean(times: &[Time]) -> Time {
+    Time((times.iter().map(|time| u128::from(time.0)).sum::<u128>() / times.len() as u128) as u64)
+}
+
+impl Program for Timed<'_> {
+    fn run<'a>(&'a self, comm: Comm<'a>) -> Task<'a> {
+        let method = &self.method;
+        if method.earlier_calls == 0 && !method.has_barrier(self.call) {
+            return self.library.call(comm, self.call.arguments(comm.rank()));
+        }
+        Box::pin(async move {
+            if method.has_barrier(self.call) {
+                self.library.call(comm.unrecorded(), Call::barrier()).await;
+            }
+            for _ in 0..method.earlier_calls {
+                self.library.call(comm.unrecorded(), self.call.arguments(comm.rank())).await;
+                comm.compute(method.overhead).await;
+            }
+            comm.start_timer();
+            if method.has_barrier(self.call) {
+                comm.compute(method.overhead).await;
+            }
+            self.library.call(comm, self.call.arguments(comm.rank())).await;
+        })
+    }
+
+    fn working_set(&self) -> Bytes {
+        self.call.working_set()
+    }
+
+    fn start(&self, rank: Rank) -> Time {
+        self.method.overhead + self.method.skew.map_or(Time::ZERO, |skew| skew.of(rank))
+    }
+}

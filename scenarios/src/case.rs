@@ -1,0 +1,186 @@
+//! One call on one job, and the questions that can be asked of it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use collsim_models::{Bytes, Cluster, Diagnostic, Rate, Result, Time};
+use collsim_sim::Operation;
+use collsim_sim::comm::{Detail, Finished, Record, Sampling, WorldCall};
+use collsim_sim::engine::{self, Options};
+use collsim_sim::verify::{self, Verdict};
+
+use crate::benchmark::{Method, NCCL_TESTS_CALLS, Timed, bus_factor, mean};
+use crate::{Benchmark, Setup};
+
+/// No simulation may have more messages in flight; each takes about 130 bytes.
+const MAX_OPEN_MESSAGES: u64 = 50_000_000;
+/// Nor may it have more in all, which would take hours.
+const MAX_SIMULATED_MESSAGES: u64 = 50_000_000_000;
+const MAX_LISTED_MESSAGES: u64 = 20_000_000;
+
+pub struct Case<'s> {
+    pub setup: &'s Setup,
+    pub cluster: Arc<Cluster>,
+    /// As the user gave it, in the benchmark's meaning.
+    pub size: Bytes,
+    pub call: WorldCall,
+}
+
+/// How to simulate.
+#[derive(Clone, Debug, Default)]
+pub struct Effort {
+    /// Simulate every event.
+    pub exact: bool,
+    /// Set it to end all simulations with an error.
+    pub interrupt: Arc<AtomicBool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Shortcut {
+    /// Long loops were sampled and extrapolated.
+    SteadyState,
+    /// Back-to-back calls were simulated only until they repeated.
+    RepeatedCalls,
+}
+
+/// The prediction for one case.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Point {
+    pub variant: String,
+    pub machine: String,
+    pub library: String,
+    pub benchmark: Benchmark,
+    pub operation: Operation,
+    pub nodes: u32,
+    pub ranks: u32,
+    pub size: Bytes,
+    /// The largest buffer of a rank, which bandwidths refer to.
+    pub buffer: Bytes,
+    /// `None` if the real call does not come to its end.
+    pub time: Option<Time>,
+    pub record: Record,
+    pub shortcuts: Vec<Shortcut>,
+}
+
+impl Point {
+    /// The buffer over the time.
+    pub fn algorithm_bandwidth(&self) -> Option<Rate> {
+        self.time.filter(|&time| time > Time::ZERO).map(|time| self.buffer / time)
+    }
+
+    /// Comparable with a link's rate, whatever the collective and the number of ranks.
+    pub fn bus_bandwidth(&self) -> Option<Rate> {
+        Some(self.algorithm_bandwidth()? * bus_factor(self.operation.collective, self.ranks))
+    }
+}
+
+impl Case<'_> {
+    /// The call's messages, with its data checked.
+    pub fn messages(&self) -> Result<Verdict> {
+        if let Some(load) = self.load(true)?.filter(|load| load.messages > MAX_LISTED_MESSAGES) {
+            return Err(self.too_large(load.messages, "to list", MAX_LISTED_MESSAGES));
+        }
+        Ok(verify::trace(&*self.setup.library.open(&self.cluster)?, &self.call))
+    }
+
+    /// Refuses at once a simulation that could not finish.
+    pub fn check_size(&self, effort: &Effort) -> Result<()> {
+        match self.load(effort.exact)? {
+            Some(load) if load.open > MAX_OPEN_MESSAGES => {
+                Err(self.too_large(load.open, "in flight", MAX_OPEN_MESSAGES))
+            }
+            Some(load) if effort.exact && load.messages > MAX_SIMULATED_MESSAGES => Err(self
+                .too_large(load.messages, "to simulate", MAX_SIMULATED_MESSAGES)
+                .help("leave out --exact")),
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` for a job too small to matter.
+    fn load(&self, every_message: bool) -> Result<Option<engine::Load>> {
+        let (ranks, bytes) = (u64::from(self.cluster.ranks()), self.call.working_set().0);
+        if ranks <= 2048 && (!every_message || ranks.saturating_mul(bytes) <= MAX_LISTED_MESSAGES) {
+            return Ok(None);
+        }
+        let library = self.setup.library.open(&self.cluster)?;
+        Ok(Some(engine::estimate(&*library, &self.call)))
+    }
+
+    fn too_large(&self, messages: u64, state: &str, limit: u64) -> Diagnostic {
+        let (operation, size, ranks) = (self.call.spec().operation, self.size, self.cluster.ranks());
+        let (messages, limit) = (messages as f64, limit as f64);
+        Diagnostic::error(format!(
+            "{operation} of {size} on {ranks} ranks has about {messages:.1e} messages {state}; the limit is {limit:.0e}"
+        ))
+    }
+
+    pub fn predict(&self, effort: &Effort, detail: Detail) -> Result<Point> {
+        let (setup, machine) = (self.setup, self.cluster.machine());
+        let overhead = if setup.scenario.uses_nccl() { Time::ZERO } else { machine.mpi.call_overhead };
+        let mut method =
+            Method { benchmark: setup.benchmark(), earlier_calls: 0, overhead, skew: setup.scenario.skew };
+        let mut counts = self.call_counts(effort).iter().peekable();
+        let (finished, sampled) = loop {
+            method.earlier_calls = counts.next().map_or(0, |calls| calls - 1);
+            let (finished, sampled) = self.simulate(method, effort, detail)?;
+            if counts.peek().is_none() || !finished.record.completed || in_step(&method.durations(&finished))
+            {
+                break (finished, sampled);
+            }
+        };
+        let fewer_calls = method.benchmark == Benchmark::NcclTests && counts.peek().is_some();
+        let shortcuts = [(sampled, Shortcut::SteadyState), (fewer_calls, Shortcut::RepeatedCalls)];
+        let arguments = self.call.arguments(self.call.spec().root);
+        Ok(Point {
+            variant: setup.label(),
+            machine: machine.name.clone(),
+            library: setup.library.name(),
+            benchmark: method.benchmark,
+            operation: self.call.spec().operation,
+            nodes: self.cluster.placement().nodes(),
+            ranks: self.cluster.ranks(),
+            size: self.size,
+            buffer: Bytes(arguments.send.bytes().max(arguments.recv.bytes())),
+            time: finished.record.completed.then(|| method.time(&self.call, &finished)),
+            record: finished.record,
+            shortcuts: shortcuts
+                .into_iter()
+                .filter_map(|(used, shortcut)| used.then_some(shortcut))
+                .collect(),
+        })
+    }
+
+    /// How many calls to make back to back, in the order to try.
+    fn call_counts(&self, effort: &Effort) -> &'static [u32] {
+        match self.setup.benchmark() {
+            Benchmark::NcclTests if effort.exact => &[NCCL_TESTS_CALLS],
+            // Only a long call can end at nearly the same time everywhere.
+            Benchmark::NcclTests if self.size >= Bytes(64 << 20) => &[1, 2, 4, NCCL_TESTS_CALLS],
+            Benchmark::NcclTests => &[2, 4, NCCL_TESTS_CALLS],
+            _ => &[1],
+        }
+    }
+
+    /// Also returns whether loops were sampled.
+    fn simulate(&self, method: Method, effort: &Effort, detail: Detail) -> Result<(Finished, bool)> {
+        let run = |sampling: Sampling| {
+            // A library remembers earlier calls, so each run opens it afresh.
+            let library = self.setup.library.open(&self.cluster)?;
+            let (seed, interrupt) = (self.setup.scenario.seed.unwrap_or(0), effort.interrupt.clone());
+            let options = Options { detail, seed, sampling, interrupt };
+            engine::simulate(&self.cluster, &Timed { library: &*library, call: &self.call, method }, options)
+        };
+        if effort.exact {
+            Ok((run(Sampling::none())?, false))
+        } else {
+            engine::skip_steady_state(&self.cluster, run)
+        }
+    }
+}
+
+/// Whether all ranks took equally long over their last call, so that further ones would repeat it.
+fn in_step(durations: &[Time]) -> bool {
+    let (mean, slowest) = (mean(durations), durations.iter().copied().max().unwrap_or_default());
+    slowest - mean <= mean / 400
+}

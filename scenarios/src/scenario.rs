@@ -1,0 +1,216 @@
+//! The scenario format. Every key has a flag of the same meaning.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use collsim_models::diagnostic::read_text;
+use collsim_models::{Buffers, Diagnostic, MapBy, Result, document};
+use collsim_sim::Operation;
+use serde::Deserialize;
+
+use crate::Benchmark;
+use crate::fields::{Counts, Datatype, List, Named, SizeRange, Skew, from_text, pairs};
+
+/// A sweep: every variant on every node count, collective and size. What is left out has a default.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    /// Format version of the file.
+    pub version: Option<u32>,
+    /// The title of the scenario, or the label of a variant.
+    pub name: Option<String>,
+
+    pub machine: Option<String>,
+    #[serde(deserialize_with = "from_text")]
+    pub nodes: Option<List<u32>>,
+    /// One number, or one for each node.
+    #[serde(deserialize_with = "from_text")]
+    pub ppn: Option<List<u32>>,
+    #[serde(deserialize_with = "from_text")]
+    pub map_by: Option<Named<MapBy>>,
+    #[serde(deserialize_with = "from_text")]
+    pub rank_nodes: Option<List<u32>>,
+    pub cores_per_rank: Option<u32>,
+    #[serde(deserialize_with = "from_text")]
+    pub buffers: Option<Named<Buffers>>,
+
+    #[serde(deserialize_with = "from_text", alias = "collectives")]
+    pub collective: Option<List<Operation>>,
+    #[serde(deserialize_with = "from_text")]
+    pub sizes: Option<List<SizeRange>>,
+    #[serde(deserialize_with = "from_text")]
+    pub counts: Option<Counts>,
+    pub root: Option<u32>,
+    #[serde(deserialize_with = "from_text")]
+    pub datatype: Option<Named<Datatype>>,
+    pub non_commutative: Option<bool>,
+    pub in_place: Option<bool>,
+    #[serde(deserialize_with = "from_text")]
+    pub benchmark: Option<Named<Benchmark>>,
+    pub skew: Option<Skew>,
+    pub seed: Option<u64>,
+
+    pub library: Option<String>,
+    #[serde(deserialize_with = "pairs")]
+    pub mca: Vec<(String, String)>,
+    pub mca_files: Vec<PathBuf>,
+    #[serde(deserialize_with = "pairs")]
+    pub env: Vec<(String, String)>,
+    pub env_files: Vec<PathBuf>,
+    #[serde(deserialize_with = "pairs")]
+    pub info: Vec<(String, String)>,
+    pub han_rules: Option<PathBuf>,
+    pub tuned_rules: Option<PathBuf>,
+    pub ml_config: Option<PathBuf>,
+    pub plan: Option<String>,
+
+    /// Each changes some of the values above.
+    pub variants: Vec<Scenario>,
+
+    #[serde(skip)]
+    pub source: Option<Arc<Source>>,
+}
+
+/// The file that a scenario came from, for pointing at its lines.
+#[derive(Debug, PartialEq)]
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Scenario {
+    /// Paths in the file count from its own folder.
+    pub fn load(path: &Path) -> Result<Scenario> {
+        let text = read_text(path)?;
+        let mut scenario = Scenario::from_ron(&text).map_err(|error| error.in_file(path))?;
+        scenario.anchor(path.parent().unwrap_or(Path::new("")));
+        Ok(Scenario { source: Some(Source { path: path.into(), text }.into()), ..scenario })
+    }
+
+    pub fn from_ron(text: &str) -> Result<Scenario> {
+        document::check_version(text)?;
+        let scenario: Scenario = document::parse(text)?;
+        for (position, variant) in scenario.variants.iter().enumerate() {
+            let problem = match &variant.name {
+                _ if !variant.variants.is_empty() => "has variants of its own",
+                None => "has no `name`",
+                name if scenario.variants[..position].iter().any(|other| other.name == *name) => {
+                    "repeats a name"
+                }
+                _ => continue,
+            };
+            return Err(document::at_key(
+                Diagnostic::error(format!("variant {} {problem}", position + 1)),
+                text,
+                "variants",
+            ));
+        }
+        Ok(scenario)
+    }
+
+    fn anchor(&mut self, folder: &Path) {
+        let rule_files =
+            [&mut self.han_rules, &mut self.tuned_rules, &mut self.ml_config].into_iter().flatten();
+        for path in rule_files.chain(&mut self.mca_files).chain(&mut self.env_files) {
+            *path = folder.join(&*path);
+        }
+        let named_files = self.mca.iter_mut().chain(&mut self.env);
+        let named_files = named_files
+            .filter(|(name, _)| name.ends_with("_filename") || name.to_lowercase().ends_with("_file"));
+        let machine_file = self.machine.iter_mut().filter(|name| name.contains(['.', '/']));
+        for path in named_files.map(|(_, path)| path).chain(machine_file) {
+            *path = folder.join(&*path).display().to_string();
+        }
+        self.variants.iter_mut().for_each(|variant| variant.anchor(folder));
+    }
+
+    /// This scenario with the values of `top` laid over it. Parameters and their files add up.
+    pub fn under(&self, top: &Scenario) -> Scenario {
+        let (mut below, top) = (self.clone(), top.clone());
+        // A job's shape and a call's size can each be given in two ways, and the later way wins.
+        if top.rank_nodes.is_some() {
+            (below.nodes, below.ppn, below.map_by) = (None, None, None);
+        } else if top.nodes.is_some() || top.ppn.is_some() {
+            below.rank_nodes = None;
+        }
+        if top.sizes.is_some() || top.counts.is_some() {
+            (below.sizes, below.counts) = (None, None);
+        }
+        macro_rules! layered {
+            ($($replaced:ident),+; $($joined:ident),+) => {
+                Scenario { $($replaced: top.$replaced.or(below.$replaced),)+ $($joined: [below.$joined, top.$joined].concat(),)+ }
+            };
+        }
+        layered!(
+            version, name, machine, nodes, ppn, map_by, rank_nodes, cores_per_rank, buffers, collective, sizes,
+            counts, root, datatype, non_commutative, in_place, benchmark, skew, seed, library, han_rules,
+            tuned_rules, ml_config, plan, source;
+            mca, mca_files, env, env_files, info, variants
+        )
+    }
+
+    /// Each variant in full, with `flags` on top. A scenario without variants is its own, unnamed one.
+    pub fn resolve(&self, flags: &Scenario) -> Vec<Scenario> {
+        let common = Scenario { name: None, variants: Vec::new(), ..self.clone() };
+        match &self.variants[..] {
+            [] => vec![common.under(flags)],
+            variants => variants.iter().map(|variant| common.under(variant).under(flags)).collect(),
+        }
+    }
+
+    /// Points an error that has no file at the line where this scenario's file sets `key` to `value`.
+    pub(crate) fn blame(&self, error: Diagnostic, key: &str, value: &str) -> Diagnostic {
+        let Some(source) = self.source.as_ref().filter(|_| error.file.is_none()) else { return error };
+        match source.text.lines().position(|line| line.contains(key) && line.contains(value)) {
+            Some(line) => error.in_file(&source.path).at_line(line + 1),
+            None => error,
+        }
+    }
+
+    /// The files that this scenario names.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        let files = [&self.han_rules, &self.tuned_rules, &self.ml_config].into_iter().flatten();
+        let files = files
+            .chain(&self.mca_files)
+            .chain(&self.env_files)
+            .chain(self.source.iter().map(|source| &source.path));
+        let named =
+            self.mca.iter().chain(&self.env).map(|(_, value)| value).chain(&self.machine).map(PathBuf::from);
+        files.cloned().chain(named).filter(|path| path.is_file()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_may_be_text_numbers_or_ron_lists() {
+        let listed = Scenario::from_ron(
+            r#"(nodes: [2, 4], ppn: 8, sizes: [8, "1K:2K"], collective: ["Bcast"], mca: {"a": 1})"#,
+        );
+        let as_text = Scenario::from_ron(
+            r#"(nodes: "2,4", ppn: "8", sizes: "8,1K:2K", collective: "bcast", mca: {"a": "1"})"#,
+        );
+        assert_eq!(listed.unwrap(), as_text.unwrap());
+    }
+
+    #[test]
+    fn flags_beat_variants_which_beat_the_scenario() {
+        let file = r#"(nodes: 2, ppn: 4, root: 1, mca: {"a": 1}, variants: [(name: "x", ppn: 8, root: 2, mca: {"a": 2})])"#;
+        let flags = Scenario { root: Some(3), ..Scenario::default() };
+        let expected = r#"(name: "x", nodes: 2, ppn: 8, root: 3, mca: {"a": 1, "a": 2})"#;
+        assert_eq!(
+            Scenario::from_ron(file).unwrap().resolve(&flags),
+            [Scenario::from_ron(expected).unwrap()]
+        );
+    }
+
+    #[test]
+    fn errors_name_the_line_and_the_cause() {
+        let error = |text: &str| Scenario::from_ron(text).unwrap_err().to_string();
+        assert_eq!(error("(\nnode: 4)"), "line 2: unknown key `node`\n  help: did you mean `nodes`?");
+        assert!(error("(\n\ncollective: \"alreduce\")").starts_with("line 3: unknown collective `alreduce`"));
+        assert!(error("(\nvariants: [(ppn: 2)])").starts_with("line 2: variant 1 has no `name`"));
+    }
+}

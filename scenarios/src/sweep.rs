@@ -1,0 +1,105 @@
+//! All cases of a scenario, side by side.
+
+use std::sync::atomic::Ordering;
+
+use collsim_models::{Diagnostic, Result, Severity};
+use collsim_sim::comm::Detail;
+use rayon::prelude::*;
+
+use crate::{Case, Effort, Point, Scenario, Setup};
+
+/// A scenario with all of its files read.
+pub struct Sweep {
+    pub title: Option<String>,
+    pub setups: Vec<Setup>,
+}
+
+/// The predictions of a sweep, by variant, collective, node count and size.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Results {
+    pub points: Vec<Point>,
+    /// Cases that were left out because the sweep was interrupted.
+    pub missing: usize,
+}
+
+impl Sweep {
+    /// `flags` overrides the scenario and all of its variants.
+    pub fn new(scenario: &Scenario, flags: &Scenario) -> Result<Sweep> {
+        let setups = scenario.resolve(flags).into_iter().map(Setup::new).collect::<Result<_>>()?;
+        Ok(Sweep { title: scenario.name.clone(), setups })
+    }
+
+    /// What reading the libraries' configurations turned up, each thing once.
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        let mut all = Vec::new();
+        for diagnostic in self.setups.iter().flat_map(|setup| &setup.diagnostics) {
+            if !all.contains(diagnostic) {
+                all.push(diagnostic.clone());
+            }
+        }
+        all
+    }
+
+    /// Whether a real library would drop or misread one of its files.
+    pub fn has_faulty_files(&self) -> bool {
+        self.diagnostics().iter().any(|diagnostic| diagnostic.severity == Severity::Error)
+    }
+
+    pub fn cases(&self) -> Result<Vec<Case<'_>>> {
+        let cases = self.setups.iter().map(Setup::cases).collect::<Result<Vec<_>>>()?;
+        Ok(cases.into_iter().flatten().collect())
+    }
+}
+
+/// Simulates the cases on the current thread pool, calling `progress` after each.
+pub fn run(cases: &[Case], effort: &Effort, detail: Detail, progress: impl Fn() + Sync) -> Result<Results> {
+    cases
+        .par_iter()
+        .map(|case| case.check_size(effort))
+        .collect::<Vec<_>>()
+        .into_iter()
+        .collect::<Result<()>>()?;
+    let interrupted = || effort.interrupt.load(Ordering::Relaxed);
+    let predict = |position: usize| {
+        let point = (!interrupted()).then(|| cases[position].predict(effort, detail));
+        progress();
+        Some((position, point.filter(|point| point.is_ok() || !interrupted())?))
+    };
+    // The largest go first, so that no thread is left alone with one at the end.
+    let mut order: Vec<usize> = (0..cases.len()).collect();
+    order.sort_by_key(|&position| std::cmp::Reverse((cases[position].cluster.ranks(), cases[position].size)));
+    let mut points: Vec<_> = order.into_iter().par_bridge().filter_map(predict).collect();
+    points.sort_by_key(|&(position, _)| position);
+    let points: Vec<Point> = points.into_iter().map(|(_, point)| point).collect::<Result<_>>()?;
+    Ok(Results { missing: cases.len() - points.len(), points })
+}
+
+impl Results {
+    /// One warning for each hazard of each variant and collective, with the sizes that it strikes.
+    pub fn hazards(&self) -> Vec<Diagnostic> {
+        let mut found: Vec<(&Point, &Point, &collsim_sim::comm::Hazard)> = Vec::new();
+        for (point, hazard) in self
+            .points
+            .iter()
+            .flat_map(|point| point.record.hazards.iter().map(move |hazard| (point, hazard)))
+        {
+            let key = |point: &Point| (point.variant.clone(), point.operation, point.nodes);
+            match found
+                .iter_mut()
+                .find(|(first, _, known)| key(first) == key(point) && known.kind == hazard.kind)
+            {
+                Some((_, last, _)) => *last = point,
+                None => found.push((point, point, hazard)),
+            }
+        }
+        let warn = |(first, last, hazard): (&Point, &Point, _)| {
+            let Point { variant, operation, ranks, size, .. } = first;
+            let sizes =
+                if *size == last.size { size.to_string() } else { format!("{size} to {}", last.size) };
+            Diagnostic::warning(format!(
+                "hazard in {operation} of {sizes} on {ranks} ranks ({variant}): {hazard}"
+            ))
+        };
+        found.into_iter().map(warn).collect()
+    }
+}

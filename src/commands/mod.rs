@@ -1,0 +1,5 @@
+//! One file for each command.
+
+pub mod explain;
+pub mod messages;
+pub mod run;

@@ -1,0 +1,224 @@
+//! The flags that commands share. Each group becomes a scenario that overrides the file's.
+
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use clap::Args;
+use collsim_models::{Buffers, Diagnostic, MapBy, Result};
+use collsim_reports::Format;
+use collsim_scenarios::fields::{Counts, Datatype, List, Named, SizeRange};
+use collsim_scenarios::{Benchmark, Effort, Scenario, Sweep};
+use collsim_sim::Operation;
+
+/// A scenario file, flags, or both.
+#[derive(Args)]
+pub struct ScenarioFlags {
+    /// A scenario file; flags override its values
+    #[arg(value_name = "SCENARIO.ron")]
+    pub scenario: Option<PathBuf>,
+    #[command(flatten)]
+    job: JobFlags,
+    #[command(flatten)]
+    call: CallFlags,
+    #[command(flatten)]
+    library: LibraryFlags,
+}
+
+impl ScenarioFlags {
+    pub fn sweep(&self) -> Result<Sweep> {
+        let file = self.scenario.as_deref().map(Scenario::load).transpose()?.unwrap_or_default();
+        Sweep::new(&file, &self.job.scenario().under(&self.call.scenario()).under(&self.library.scenario()))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Job")]
+pub struct JobFlags {
+    /// A preset (see `machine list`) or a RON file
+    #[arg(long, value_name = "NAME|FILE")]
+    machine: Option<String>,
+    /// Node counts to sweep
+    #[arg(long, value_name = "N[,N..]")]
+    nodes: Option<List<u32>>,
+    /// Ranks per node: one number, or one for each node [default: one for each GPU, or else each core]
+    #[arg(long, value_name = "P[,P..]")]
+    ppn: Option<List<u32>>,
+    /// The order in which ranks are dealt [default: core]
+    #[arg(long, value_name = "core|socket|node")]
+    map_by: Option<Named<MapBy>>,
+    /// The node of every rank
+    #[arg(long, value_name = "0,0,1,..", conflicts_with_all = ["nodes", "ppn", "map_by"])]
+    rank_nodes: Option<List<u32>>,
+    /// Cores reserved for each rank [default: 1, or an equal share on a node with GPUs]
+    #[arg(long, value_name = "N")]
+    cores_per_rank: Option<u32>,
+    /// Where the data lies [default: gpu for NCCL, else host]
+    #[arg(long, value_name = "host|gpu")]
+    buffers: Option<Named<Buffers>>,
+}
+
+impl JobFlags {
+    pub fn scenario(&self) -> Scenario {
+        Scenario {
+            machine: self.machine.clone(),
+            nodes: self.nodes.clone(),
+            ppn: self.ppn.clone(),
+            map_by: self.map_by,
+            rank_nodes: self.rank_nodes.clone(),
+            cores_per_rank: self.cores_per_rank,
+            buffers: self.buffers,
+            ..Scenario::default()
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Call")]
+pub struct CallFlags {
+    /// MPI's names in lower case, such as bcast or iallreduce; also pingpong and sendrecv [default: allreduce]
+    #[arg(long, value_name = "C[,C..]")]
+    collective: Option<List<Operation>>,
+    /// A doubling range or a list; K, M and G are powers of 1024 [default: 8:64M]
+    #[arg(long, value_name = "8:1G|8,1K,..")]
+    sizes: Option<List<SizeRange>>,
+    /// Elements of each rank for the vector forms; for alltoallv, one row for each sender, joined by `;`
+    #[arg(long, value_name = "1,2,3", conflicts_with = "sizes")]
+    counts: Option<Counts>,
+    /// The root of a rooted collective [default: 0]
+    #[arg(long, value_name = "R")]
+    root: Option<u32>,
+    /// uint8, int32, int64, float16, float32, float64 and so on [default: uint8; float32 where a benchmark uses it]
+    #[arg(long, value_name = "TYPE")]
+    datatype: Option<Named<Datatype>>,
+    /// Reduce with an operation whose order matters
+    #[arg(long)]
+    non_commutative: bool,
+    /// Call with MPI_IN_PLACE
+    #[arg(long)]
+    in_place: bool,
+    /// Whose meaning of size and time applies [default: nccl-tests for NCCL, else completion]
+    #[arg(long, value_name = "completion|osu|imb|nccl-tests")]
+    benchmark: Option<Named<Benchmark>>,
+    /// Seed of the machine's noise [default: 0]
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+}
+
+impl CallFlags {
+    pub fn scenario(&self) -> Scenario {
+        Scenario {
+            collective: self.collective.clone(),
+            sizes: self.sizes.clone(),
+            counts: self.counts.clone(),
+            root: self.root,
+            datatype: self.datatype,
+            non_commutative: self.non_commutative.then_some(true),
+            in_place: self.in_place.then_some(true),
+            benchmark: self.benchmark,
+            seed: self.seed,
+            ..Scenario::default()
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Library")]
+pub struct LibraryFlags {
+    /// ompi-4.1, ompi-5.0, ompi-6.0, ompi-1.10, nccl, generic, or a full version [default: ompi-5.0]
+    #[arg(long, value_name = "NAME")]
+    library: Option<String>,
+    /// An MCA parameter, as mpirun takes it
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_negative_numbers = true)]
+    mca: Vec<String>,
+    /// An mca-params.conf or tune file
+    #[arg(long, value_name = "FILE")]
+    mca_file: Vec<PathBuf>,
+    /// An OMPI_MCA_*, NCCL_* or CUDA_VISIBLE_DEVICES variable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    env: Vec<(String, String)>,
+    /// A script of `export NAME=VALUE` lines, or an nccl.conf
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
+    /// Also take those variables from this shell
+    #[arg(long)]
+    from_env: bool,
+    /// An info key of the communicator, such as ompi_comm_coll_preference
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    info: Vec<(String, String)>,
+    /// Names a coll/han rule file and switches it on
+    #[arg(long, value_name = "FILE")]
+    han_rules: Option<PathBuf>,
+    /// Names a coll/tuned rule file and switches it on
+    #[arg(long, value_name = "FILE")]
+    tuned_rules: Option<PathBuf>,
+    /// Names a coll/ml configuration and switches ml on
+    #[arg(long, value_name = "FILE")]
+    ml_config: Option<PathBuf>,
+    /// What the generic library runs, such as "node=binomial, all=ring, segment=64K, leaders=4"
+    #[arg(long)]
+    plan: Option<String>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("there is no `=` in it")
+}
+
+impl LibraryFlags {
+    pub fn scenario(&self) -> Scenario {
+        let counts = |name: &str| {
+            name.starts_with("OMPI_MCA_") || name.starts_with("NCCL_") || name == "CUDA_VISIBLE_DEVICES"
+        };
+        let inherited = self.from_env.then(std::env::vars_os).into_iter().flatten();
+        let inherited =
+            inherited.map(|(name, value)| (name.display().to_string(), value.display().to_string()));
+        Scenario {
+            library: self.library.clone(),
+            mca: self.mca.chunks_exact(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect(),
+            mca_files: self.mca_file.clone(),
+            env: inherited.filter(|(name, _)| counts(name)).chain(self.env.iter().cloned()).collect(),
+            env_files: self.env_file.clone(),
+            info: self.info.clone(),
+            han_rules: self.han_rules.clone(),
+            tuned_rules: self.tuned_rules.clone(),
+            ml_config: self.ml_config.clone(),
+            plan: self.plan.clone(),
+            ..Scenario::default()
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Simulation")]
+pub struct EffortFlags {
+    /// Simulate every event, with no shortcuts
+    #[arg(long)]
+    exact: bool,
+    /// Simulations to run at once [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroU16>,
+}
+
+impl EffortFlags {
+    /// Also sets up the thread pool, with no more threads than `tasks`.
+    pub fn effort(&self, tasks: usize) -> Result<Effort> {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = self.threads.map_or_else(cores, |threads| threads.get().into()).min(tasks.max(1));
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build_global();
+        pool.map_err(|cause| Diagnostic::error(format!("cannot start {threads} threads: {cause}")))?;
+        Ok(Effort { exact: self.exact, ..Effort::default() })
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct FormatFlag {
+    /// Of standard output
+    #[arg(long, value_name = "table|csv|json", default_value = "table")]
+    format: Named<Format>,
+}
+
+impl FormatFlag {
+    pub fn get(&self) -> Format {
+        self.format.0
+    }
+}
