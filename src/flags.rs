@@ -4,6 +4,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use clap::Args;
+use collsim_models::binding::{GpuBind, Mask};
 use collsim_models::{Buffers, Diagnostic, MapBy, Result};
 use collsim_reports::Format;
 use collsim_scenarios::fields::{Counts, Datatype, List, Named, SizeRange};
@@ -26,8 +27,20 @@ pub struct ScenarioFlags {
 
 impl ScenarioFlags {
     pub fn sweep(&self) -> Result<Sweep> {
-        let file = self.scenario.as_deref().map(Scenario::load).transpose()?.unwrap_or_default();
-        Sweep::new(&file, &self.job.scenario().under(&self.call.scenario()).under(&self.library.scenario()))
+        Sweep::new(&self.file()?, &self.flags())
+    }
+
+    /// Without reading the libraries' files. Never empty.
+    pub fn variants(&self) -> Result<Vec<Scenario>> {
+        Ok(self.file()?.resolve(&self.flags()))
+    }
+
+    fn file(&self) -> Result<Scenario> {
+        Ok(self.scenario.as_deref().map(Scenario::load).transpose()?.unwrap_or_default())
+    }
+
+    fn flags(&self) -> Scenario {
+        self.job.scenario().under(&self.call.scenario()).under(&self.library.scenario())
     }
 }
 
@@ -55,6 +68,18 @@ pub struct JobFlags {
     /// Where the data lies [default: gpu for NCCL, else host]
     #[arg(long, value_name = "host|gpu")]
     buffers: Option<Named<Buffers>>,
+    /// The job's nodes as a Slurm host list, such as n[001-016] [default: the machine's first ones]
+    #[arg(long, value_name = "LIST", alias = "nodelist")]
+    hosts: Option<String>,
+    /// Slurm's binding: closest, single:N, per_task:N, map_gpu:LIST, mask_gpu:LIST or none
+    #[arg(long, value_name = "SPEC")]
+    gpu_bind: Option<GpuBind>,
+    /// The visible GPUs that each local rank may use, cycled; bit 0 is the first visible one
+    #[arg(long, value_name = "M[,M..]")]
+    device_mask: Option<List<Mask>>,
+    /// The most GPUs that a rank may choose from, after its mask
+    #[arg(long, value_name = "N")]
+    device_count: Option<u32>,
 }
 
 impl JobFlags {
@@ -67,6 +92,10 @@ impl JobFlags {
             rank_nodes: self.rank_nodes.clone(),
             cores_per_rank: self.cores_per_rank,
             buffers: self.buffers,
+            hosts: self.hosts.clone(),
+            gpu_bind: self.gpu_bind.clone(),
+            device_mask: self.device_mask.clone(),
+            device_count: self.device_count,
             ..Scenario::default()
         }
     }

@@ -21,6 +21,9 @@ enum Command {
     Run(commands::run::Run),
     Explain(commands::explain::Explain),
     Messages(commands::messages::Messages),
+    #[command(subcommand)]
+    Machine(commands::machine::MachineCommand),
+    Place(commands::place::Place),
 }
 
 fn main() -> ExitCode {
@@ -28,6 +31,8 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Explain(explain) => explain.execute(),
         Command::Messages(messages) => messages.execute(),
+        Command::Machine(machine) => machine.execute(),
+        Command::Place(place) => place.execute(),
     };
     outcome.unwrap_or_else(|error| {
         terminal::report([&error]);

@@ -3,7 +3,9 @@
 pub mod explain;
 mod folder;
 pub mod html;
+pub mod machine;
 pub mod messages;
+pub mod placement;
 pub mod plot;
 pub mod sweep;
 mod table;

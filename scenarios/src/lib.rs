@@ -13,6 +13,7 @@
 //! ```
 
 mod benchmark;
+mod binding;
 mod case;
 pub mod fields;
 mod scenario;

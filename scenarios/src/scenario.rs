@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use collsim_models::binding::{GpuBind, Mask};
 use collsim_models::diagnostic::read_text;
 use collsim_models::{Buffers, Diagnostic, MapBy, Result, document};
 use collsim_sim::Operation;
@@ -33,6 +34,14 @@ pub struct Scenario {
     pub cores_per_rank: Option<u32>,
     #[serde(deserialize_with = "from_text")]
     pub buffers: Option<Named<Buffers>>,
+    /// A Slurm host list.
+    #[serde(deserialize_with = "from_text")]
+    pub hosts: Option<String>,
+    #[serde(deserialize_with = "from_text")]
+    pub gpu_bind: Option<GpuBind>,
+    #[serde(deserialize_with = "from_text")]
+    pub device_mask: Option<List<Mask>>,
+    pub device_count: Option<u32>,
 
     #[serde(deserialize_with = "from_text", alias = "collectives")]
     pub collective: Option<List<Operation>>,
@@ -144,7 +153,7 @@ impl Scenario {
         layered!(
             version, name, machine, nodes, ppn, map_by, rank_nodes, cores_per_rank, buffers, collective, sizes,
             counts, root, datatype, non_commutative, in_place, benchmark, skew, seed, library, han_rules,
-            tuned_rules, ml_config, plan, source;
+            tuned_rules, ml_config, plan, source, hosts, gpu_bind, device_mask, device_count;
             mca, mca_files, env, env_files, info, variants
         )
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use collsim_models::{Binding, Buffers, Bytes, Cluster, Diagnostic, Machine, MapBy, Placement, Result};
+use collsim_models::{Buffers, Bytes, Cluster, Diagnostic, Machine, MapBy, Placement, Result};
 use collsim_sim::comm::{CallSpec, Counts};
 use collsim_sim::libraries::{self, Library, Loaded, Settings};
 use collsim_sim::{Collective, Operation};
@@ -50,7 +50,7 @@ impl Scenario {
     pub fn clusters(&self, machine: Option<&Arc<Machine>>) -> Result<Vec<Arc<Cluster>>> {
         let default_buffers = if self.uses_nccl() { Buffers::Gpu } else { Buffers::Host };
         let buffers = self.buffers.map_or(default_buffers, |Named(buffers)| buffers);
-        let binding = Binding { buffers, cores_per_rank: self.cores_per_rank, ..Binding::default() };
+        let binding = self.binding(buffers)?;
         let cluster = |placement: Placement| match machine {
             Some(machine) => Cluster::new(machine.clone(), placement, &binding).map(Arc::new),
             None => Ok(Arc::new(Cluster::bare_with(placement, buffers))),
@@ -74,6 +74,10 @@ impl Scenario {
             }
             (_, _, [_, _, ..]) => Err(Diagnostic::error("a list for `ppn` needs one entry for each node")
                 .help("to compare ranks per node, give each a variant in a scenario file")),
+            (_, [], ppn) if self.hosts.is_some() => {
+                let nodes = self.host_names()?.len() as u32;
+                Ok(vec![Placement::even(nodes, ppn.first().copied().unwrap_or(default_ppn), map_by)?])
+            }
             (_, [], _) => Err(Diagnostic::error("the job has no size").help("give --nodes N")),
             (_, nodes, ppn) => nodes
                 .iter()
@@ -97,6 +101,7 @@ impl Setup {
             diagnostics
                 .push(Diagnostic::warning(format!("{name} ignores the plan")).help("add --library generic"));
         }
+        diagnostics.extend(scenario.binding_warnings(machine.as_ref()));
         Ok(Setup { scenario, machine, library, diagnostics })
     }
 

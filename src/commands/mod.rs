@@ -1,5 +1,7 @@
 //! One file for each command.
 
 pub mod explain;
+pub mod machine;
 pub mod messages;
+pub mod place;
 pub mod run;

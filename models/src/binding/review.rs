@@ -37,6 +37,8 @@ pub struct Overview<'c> {
     hosts: Vec<String>,
 }
 
+/// By [`Node::separation`].
+const PATHS: [&str; 4] = ["same PCIe switch", "same NUMA domain", "same socket", "across the socket link"];
 const ACROSS_SOCKETS: u32 = 3;
 
 impl<'c> Overview<'c> {
@@ -44,7 +46,7 @@ impl<'c> Overview<'c> {
         Overview { cluster, hosts: cluster.machine().host_names() }
     }
 
-    pub fn ranks(&self) -> impl Iterator<Item = RankPlace<'_>> {
+    pub fn ranks(&self) -> impl ExactSizeIterator<Item = RankPlace<'_>> {
         let (cluster, seating) = (self.cluster, self.cluster.seating());
         (0..cluster.ranks()).map(move |rank| {
             let (seat, local_rank) = (cluster.seat(rank), cluster.placement().local_rank(rank));
@@ -64,8 +66,7 @@ impl<'c> Overview<'c> {
                 visible_gpus: choice.map_or(&[], |choice| &choice.visible),
                 allowed_gpus: choice.map_or(&[], |choice| &choice.allowed),
                 nic: seat.nic,
-                path: ["PCIe switch", "NUMA domain", "socket", "socket link"]
-                    [self.nic_distance(seat) as usize],
+                path: PATHS[self.nic_distance(seat) as usize],
             }
         })
     }

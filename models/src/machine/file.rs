@@ -105,7 +105,8 @@ fn overlay(below: &mut Value, own: Value, written: &ron::Value) {
             }
         }
         // `()` changes nothing. With blanks or a comment inside, it reads as an empty sequence.
-        (Value::Object(_), Value::Object(own), ron::Value::Seq(items)) if own.len() != 1 && items.is_empty() => {}
+        (Value::Object(_), Value::Object(own), ron::Value::Seq(items))
+            if own.len() != 1 && items.is_empty() => {}
         (Value::Object(_), Value::Object(own), ron::Value::Unit) if own.len() != 1 => {}
         (below, own, _) => *below = own,
     }
@@ -152,8 +153,10 @@ mod tests {
 
     #[test]
     fn a_file_changes_only_what_it_writes() {
-        let changed =
-            Machine::from_ron(r#"(base: "alps", node: (nic: (rate: "400 Gb/s")), mpi: (), fabric: ( /* same */ ))"#).unwrap();
+        let changed = Machine::from_ron(
+            r#"(base: "alps", node: (nic: (rate: "400 Gb/s")), mpi: (), fabric: ( /* same */ ))"#,
+        )
+        .unwrap();
         let mut expected = Machine { name: "machine".into(), ..Machine::preset("alps").unwrap() };
         expected.node.nic.rate = Rate(50e9);
         assert_eq!(changed, expected);

@@ -1,0 +1,90 @@
+//! From a scenario to the hosts of its job and the devices of its ranks.
+
+use std::sync::Arc;
+
+use collsim_models::binding::{Devices, VisibleDevices};
+use collsim_models::diagnostic::read_text;
+use collsim_models::{Binding, Buffers, Cluster, Diagnostic, Machine, Result, hostlist};
+use collsim_sim::rules::mca::read_script;
+
+use crate::Scenario;
+use crate::fields::{List, Named};
+
+const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+
+impl Scenario {
+    pub(crate) fn binding(&self, buffers: Buffers) -> Result<Binding> {
+        let devices = Devices {
+            gpu_bind: self.gpu_bind.clone(),
+            visible: self.visible_devices()?,
+            masks: self.device_mask.clone().map_or(Vec::new(), |List(masks)| masks),
+            limit: self.device_count,
+        };
+        Ok(Binding { buffers, cores_per_rank: self.cores_per_rank, devices, hosts: self.host_names()? })
+    }
+
+    /// Each once, as Slurm ignores repeats. Empty if the scenario has no host list.
+    pub(crate) fn host_names(&self) -> Result<Vec<String>> {
+        let Some(list) = &self.hosts else { return Ok(Vec::new()) };
+        let fault =
+            |cause: &str| self.blame(Diagnostic::error(format!("the host list {cause}")), "hosts", list);
+        let mut names = hostlist::expand(list).map_err(|cause| fault(&cause))?;
+        let mut seen = std::collections::HashSet::new();
+        names.retain(|name| seen.insert(name.clone()));
+        if names.is_empty() { Err(fault("is empty")) } else { Ok(names) }
+    }
+
+    fn visible_devices(&self) -> Result<Option<VisibleDevices>> {
+        if let Some((_, value)) = self.env.iter().rfind(|(name, _)| name == VISIBLE_DEVICES) {
+            let fault = |cause| self.blame(Diagnostic::error(cause), VISIBLE_DEVICES, value);
+            return value.parse().map(Some).map_err(fault);
+        }
+        for path in self.env_files.iter().rev() {
+            let script = read_script(&read_text(path)?, &self.env);
+            if let Some(set) = script.environment.iter().rfind(|set| set.name == VISIBLE_DEVICES) {
+                let fault = |cause| Diagnostic::error(cause).in_file(path).at_line(set.line);
+                return set.value.parse().map(Some).map_err(fault);
+            }
+        }
+        Ok(None)
+    }
+
+    /// What is odd about the binding. Its errors are left to those who build the job.
+    pub(crate) fn binding_warnings(&self, machine: Option<&Arc<Machine>>) -> Vec<Diagnostic> {
+        let binding = self.binding(Buffers::Host).unwrap_or_default();
+        let chooses_devices = binding.devices != Devices::default();
+        match machine {
+            None if chooses_devices || !binding.hosts.is_empty() => {
+                vec![Diagnostic::warning("hosts and devices have no effect without a machine")]
+            }
+            Some(known) if chooses_devices || !known.node.gpus.is_empty() => self
+                .clusters(machine)
+                .iter()
+                .flat_map(|all| all.first())
+                .flat_map(|job| job.warnings())
+                .cloned()
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The one job that `place` shows: by default on one node, and on its GPUs if it has any.
+    pub fn job(&self) -> Result<Arc<Cluster>> {
+        let no_machine = || {
+            Diagnostic::error("a placement needs a machine")
+                .help("give --machine; `collsim machine list` shows the presets")
+        };
+        let (machine, mut scenario) = (self.load_machine()?.ok_or_else(no_machine)?, self.clone());
+        if !machine.node.gpus.is_empty() {
+            scenario.buffers.get_or_insert(Named(Buffers::Gpu));
+        }
+        if self.rank_nodes.is_none() && self.hosts.is_none() {
+            scenario
+                .nodes
+                .get_or_insert(List(vec![self.ppn.as_ref().map_or(1, |List(ppn)| ppn.len() as u32)]));
+        }
+        let jobs = <[_; 1]>::try_from(scenario.clusters(Some(&machine))?);
+        jobs.map(|[job]| job)
+            .map_err(|_| Diagnostic::error("a placement is that of one job").help("give one node count"))
+    }
+}
