@@ -26,6 +26,8 @@ struct Case {
     counts: Option<VectorCounts>,
     root: Option<u32>,
     commutative: Option<bool>,
+    #[serde(default)]
+    in_place: bool,
     status: String,
     stable: Option<String>,
     #[serde(default)]
@@ -51,7 +53,7 @@ impl Case {
             element: self.datatype.trim_start_matches(char::is_alphabetic).parse::<u32>().unwrap() / 8,
             root: self.root.unwrap_or(0),
             commutative: self.commutative != Some(false),
-            in_place: false,
+            in_place: self.in_place,
         }
     }
 

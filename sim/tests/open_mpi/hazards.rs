@@ -48,6 +48,7 @@ fn random_settings(rng: &mut SmallRng, release: Release) -> Settings {
         sometimes(0.5, "han_fragment_size", &[8, 64]);
         sometimes(0.3, "han_alltoall_pstages", &[2, 3]);
         sometimes(0.3, "han_use_persist_buffers", &[0]);
+        sometimes(0.3, "han_alltoallv_smsc_avg_send_limit", &[20]);
         sometimes(0.5, "han_packbuf_bytes", &[32, 100]);
     }
     for &collective in Collective::VARIANTS {

@@ -2,6 +2,8 @@
 
 mod corpus;
 mod hazards;
+mod parameters;
+mod selection;
 
 use collsim_models::{Cluster, Placement};
 use collsim_sim::comm::CallSpec;

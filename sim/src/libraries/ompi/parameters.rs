@@ -276,6 +276,11 @@ impl Parameters {
         names.iter().for_each(|name| self.dismiss(name, why));
     }
 
+    /// The parameters that the user set.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.given.keys().map(String::as_str)
+    }
+
     pub fn report(&mut self, diagnostic: Diagnostic) {
         self.diagnostics.push(diagnostic);
     }

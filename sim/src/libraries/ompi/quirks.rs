@@ -61,6 +61,11 @@ impl Quirks {
         self.before(5, 0, 0)
     }
 
+    /// HAN goes on with communicators that it failed to build. The check came to its two sets separately.
+    pub fn han_ignores_failed_split(self, of_fixed_set: bool) -> bool {
+        self.before(if of_fixed_set { 6 } else { 5 }, 0, 0)
+    }
+
     /// On uneven nodes, HAN's `simple` scatter withdraws HAN from every collective.
     pub fn han_scatter_withdraws_all(self) -> bool {
         self.before(6, 0, 0)

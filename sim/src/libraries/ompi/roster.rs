@@ -126,12 +126,19 @@ impl Roster {
                 Diagnostic::warning(tie).help(format!("collsim puts {higher} on top; raise one of them")),
             );
         }
-        let position = |name: &str| rivals.iter().position(|entry| entry.name == name);
-        if let Some(han) = position("han").filter(|_| !self.preference.split(',').any(|name| name == "han"))
-            && let Some(above) = rivals[han..].iter().rfind(|entry| matches!(entry.name, "basic" | "tuned"))
-        {
-            let why = format!("HAN never runs, as {} is below {}", rivals[han].priority, above.priority);
-            parameters.dismiss_all("coll_han_", &why);
+        for (position, entry) in rivals.iter().enumerate() {
+            let covers = |above: &&&Entry| matches!(above.name, "basic" | "tuned");
+            if let Some(above) = rivals[position + 1..].iter().rfind(covers)
+                && !matches!(entry.name, "basic" | "tuned")
+                && !self.preference.split(',').any(|name| name == entry.name)
+                // Above libnbc, adapt serves the non-blocking calls.
+                && (entry.name != "adapt" || entry.rank() <= 10)
+                && (entry.name == "han" || !han::may_call_others(parameters))
+            {
+                let name = if entry.name == "han" { "HAN" } else { entry.name };
+                let why = format!("{name} never runs, as {} is below {}", entry.priority, above.priority);
+                parameters.dismiss_all(&format!("coll_{}_", entry.name), &why);
+            }
         }
     }
 }

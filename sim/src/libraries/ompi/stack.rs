@@ -45,6 +45,11 @@ pub trait Module {
         false
     }
 
+    /// Whether the call would return an error instead of running.
+    fn rejects(&self, _turn: &Turn) -> bool {
+        false
+    }
+
     /// Decides at once, and returns the algorithm to run.
     fn call<'a>(&'a self, turn: Turn<'a, '_>) -> Task<'a>;
 }
@@ -57,6 +62,10 @@ impl<M: Module> Module for &M {
 
     fn needs(&self, operation: Operation) -> bool {
         M::needs(self, operation)
+    }
+
+    fn rejects(&self, turn: &Turn) -> bool {
+        M::rejects(self, turn)
     }
 
     fn call<'a>(&'a self, turn: Turn<'a, '_>) -> Task<'a> {
@@ -206,6 +215,13 @@ impl<'a> Turn<'a, '_> {
                 self.fail(pick, HazardKind::Crash, "the component has no other below it to fall back on")
             }
         }
+    }
+
+    /// Whether [`Turn::fall_back`] would return an error.
+    pub fn is_rejected_below(&self) -> bool {
+        self.providers_below()
+            .checked_ilog2()
+            .is_some_and(|layer| self.stack.layers[layer as usize].module.rejects(self))
     }
 
     /// The same turn without its route, to carry into an algorithm that hands the call down later.

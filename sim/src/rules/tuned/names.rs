@@ -68,7 +68,7 @@ impl Traits {
             uses_max_requests: matches!(algorithm, (Reduce, 2..=6) | (Alltoall, 4)),
             needs_commutativity: matches!(
                 algorithm,
-                (Allreduce, 4 | 5) | (Reduce, 2..=5 | 8) | (ReduceScatter, 2 | 3)
+                (Allreduce, 4 | 5 | 7) | (Reduce, 2..=5 | 8) | (ReduceScatter, 2 | 3)
             ),
             needs_two_ranks: algorithm_name(collective, id, release) == Some("two_proc"),
         }

@@ -18,6 +18,8 @@ pub struct Config {
     /// Whether the single-copy mechanism can map other ranks' memory, which only XPMEM can.
     pub maps_memory: bool,
     pub alltoall_stages: u32,
+    pub alltoallv_limit: u64,
+    pub pack_bytes: u64,
     pub keeps_buffers: bool,
     pub fragment_bytes: u64,
 }
@@ -48,6 +50,8 @@ impl Config {
             reproducible: parameters.switch("coll_han_reproducible", false),
             maps_memory: false,
             alltoall_stages: 1,
+            alltoallv_limit: 0,
+            pack_bytes: 0,
             keeps_buffers: false,
             fragment_bytes: 0,
         };
@@ -71,6 +75,8 @@ impl Config {
         self.maps_memory = parameters.text("smsc").value.split(',').next() == Some("xpmem");
         self.alltoall_stages = parameters.amount("coll_han_alltoall_pstages", 0).value.max(1);
         self.keeps_buffers = parameters.switch("coll_han_use_persist_buffers", true).value;
+        self.alltoallv_limit = parameters.amount("coll_han_alltoallv_smsc_avg_send_limit", 8192).value.into();
+        self.pack_bytes = parameters.amount("coll_han_packbuf_bytes", 131072).value.into();
         self.fragment_bytes = parameters.amount("coll_han_fragment_size", 65536).value.into();
         parameters.inert(
             "coll_han_",
@@ -82,9 +88,11 @@ impl Config {
             &["large_fragment_size", "packbuf_max_count"],
             "memory pools are not modelled",
         );
-        let of_alltoallv =
-            ["alltoallv_smsc_avg_send_limit", "alltoallv_smsc_noncontig_limit", "packbuf_bytes"];
-        parameters.inert("coll_han_", &of_alltoallv, "HAN's own alltoallv is not modelled");
+        parameters.inert(
+            "coll_han_",
+            &["alltoallv_smsc_noncontig_limit"],
+            "all modelled types are contiguous",
+        );
     }
 
     /// Whether a call on the whole communicator can go to a component other than HAN and its fallback.

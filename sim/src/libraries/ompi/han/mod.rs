@@ -21,12 +21,19 @@ use super::segment_length;
 use super::stack::{self, Module, Pick, Site, Turn, run};
 use crate::Collective::{self, *};
 use crate::Operation;
-use crate::comm::{HazardKind, Task};
+use crate::comm::{Buf, Call, Comm, HazardKind, Rank, Space, Task};
 use crate::rules::CollectiveId;
 use crate::rules::han::{Algorithm, Component, Level, Rule};
 
 pub fn register(parameters: &mut Parameters) -> Box<dyn stack::Component> {
     Box::new(Config::register(parameters))
+}
+
+/// Whether anything is set by which HAN could reach a component of low priority.
+pub fn may_call_others(parameters: &Parameters) -> bool {
+    parameters.names().any(|name| {
+        name.starts_with("coll_han_") && (name.ends_with("_module") || name.ends_with("_filename"))
+    })
 }
 
 /// A placement for which HAN's algorithms step aside.
@@ -58,6 +65,7 @@ impl stack::Component for Config {
             config: self,
             site: site.clone(),
             unfit: unfit.flatten(),
+            board: Default::default(),
             hierarchy: OnceCell::new(),
         }))
     }
@@ -67,6 +75,7 @@ struct Han<'a> {
     config: &'a Config,
     site: Site<'a>,
     unfit: Option<Unfit>,
+    board: alltoall::Board,
     hierarchy: OnceCell<Hierarchy<'a>>,
 }
 
@@ -147,6 +156,14 @@ fn withdrawn(unfit: Unfit) -> String {
     format!("HAN withdraws for good, as {unfit}")
 }
 
+/// Splitting a communicator takes an allgather of two integers, which a tuned rule can break.
+fn can_split(turn: &Turn) -> bool {
+    let integers = |count: u32| Buf::new(Space::OUTPUT, count.into(), 4);
+    !turn
+        .with(turn.comm, Call::new(Allgather, integers(2), integers(2 * turn.comm.size())))
+        .is_rejected_below()
+}
+
 /// The size that HAN's rules are matched against.
 fn compared_bytes(turn: &Turn) -> u64 {
     match turn.call.collective {
@@ -209,6 +226,13 @@ impl<'h> Han<'h> {
         if let Some(obstacle) = self.obstacle(&turn) {
             return turn.fall_back(&|| format!("HAN falls back, as {obstacle}"));
         }
+        if self.unfit != Some(Unfit::OnePerNode) && !can_split(&turn) {
+            let cause = "the allgather that builds HAN's communicators returns an error";
+            return match turn.quirks().han_ignores_failed_split(is_fixed) {
+                true => turn.fail(pick, HazardKind::Crash, cause),
+                false => turn.fall_back(&|| format!("HAN falls back, as {cause}")),
+            };
+        }
         match self.unfit {
             Some(Unfit::Uneven) if matches!(collective, Allreduce | Barrier) => {}
             Some(unfit) => return self.withdraw(turn, pick, unfit),
@@ -238,7 +262,9 @@ impl<'h> Han<'h> {
             Alltoall | Alltoallv if self.unfit.is_none() && !self.hierarchy().is_consecutive => {
                 "the ranks of a node are not consecutive"
             }
-            Alltoallv => "collsim does not model its alltoallv",
+            Alltoallv if turn.call.offsets.is_none() && turn.block_bytes() >= self.config.alltoallv_limit => {
+                alltoall::LONG_BLOCKS
+            }
             _ => return None,
         })
     }
@@ -309,6 +335,13 @@ impl<'h> Han<'h> {
             (Gather | Scatter, _) => blocks::start_rooted(turn, pick, plan),
             (Gatherv, _) => run!(turn, pick, |comm, call| vectors::gatherv(comm, call, plan)),
             (Scatterv, _) => run!(turn, pick, |comm, call| vectors::scatterv(comm, call, plan)),
+            (Alltoallv, _) if self.config.pack_bytes < 16 => {
+                turn.fail(pick, HazardKind::Error, "coll_han_packbuf_bytes is below 16")
+            }
+            (Alltoallv, _) => {
+                let kept = turn.kept();
+                run!(turn, pick, |comm, _| alltoall::smsc_vector(comm, kept, plan, self.config, &self.board))
+            }
             _ => run!(turn, pick, |comm, call| alltoall::smsc(comm, call, plan, self.config)),
         }
     }
@@ -322,7 +355,7 @@ struct Plan<'a, 'h> {
 }
 
 impl<'a> Plan<'a, '_> {
-    fn levels(self, comm: &crate::comm::Comm<'a>, root: crate::comm::Rank) -> hierarchy::Levels<'a> {
+    fn levels(self, comm: &Comm<'a>, root: Rank) -> hierarchy::Levels<'a> {
         self.hierarchy.levels(comm, self.set, root)
     }
 }

@@ -6,7 +6,7 @@ use super::Tuned;
 use crate::Collective::*;
 use crate::algorithms::*;
 use crate::comm::{Call, Comm, HazardKind, Task};
-use crate::rules::tuned::{Choice, algorithm_name};
+use crate::rules::tuned::{Choice, Traits, algorithm_name};
 
 /// The most children that a rank of a chain tree may have.
 const MAX_FANOUT: u32 = 32;
@@ -18,23 +18,26 @@ pub fn start<'a>(
     bytes: u64,
     reason: &dyn Fn() -> String,
 ) -> Task<'a> {
-    let name = |id| algorithm_name(turn.call.collective, id, turn.quirks().0);
-    let Some(algorithm) = name(choice.algorithm) else {
-        let cause = format!("there is no algorithm {}, so the call returns MPI_ERR_ARG", choice.algorithm);
-        return turn.fail(Pick { algorithm: "unknown", bytes, reason }, HazardKind::Error, &cause);
-    };
+    let algorithm =
+        algorithm_name(turn.call.collective, choice.algorithm, turn.quirks().0).unwrap_or("unknown");
+    if let Some(cause) = error(&turn, choice.algorithm) {
+        return turn.fail(Pick { algorithm, bytes, reason }, HazardKind::Error, &cause);
+    }
     if let Some((id, need)) = stand_in(&turn, algorithm, choice) {
         let reason = || format!("{}, but {algorithm} needs {need}", reason());
         return start(tuned, turn, Choice { algorithm: id, fanout: 2, ..choice }, bytes, &reason);
     }
     let pick = Pick { algorithm, bytes, reason };
+    let traits = Traits::of(turn.call.collective, choice.algorithm, turn.quirks().0);
+    // The trees put a child's data on the left, which is right for rank 0 under rank 1.
+    if traits.needs_commutativity
+        && (turn.call.collective, turn.comm.size(), turn.call.root) != (Reduce, 2, 1)
+    {
+        turn.reorders(pick);
+    }
     match turn.call.collective {
         Alltoall | Alltoallv if turn.swaps_in_place() => basic::linear_alltoall(turn, pick),
-        _ if algorithm == "two_proc" && turn.comm.size() != 2 => turn.fail(
-            pick,
-            HazardKind::Error,
-            "it needs 2 ranks, so the call returns MPI_ERR_UNSUPPORTED_OPERATION",
-        ),
+        _ if traits.fanout_is_radix && choice.fanout < 2 => hang_on_radix(turn, pick),
         Allgather | Allgatherv => start_allgather(turn, pick, choice),
         Allreduce => start_allreduce(turn, pick, choice),
         Alltoall | Alltoallv => start_alltoall(turn, pick, choice),
@@ -47,6 +50,17 @@ pub fn start<'a>(
         _ if algorithm == "linear" => run!(turn, pick, |comm, call| scan::linear(comm, call)),
         _ => run!(turn, pick, |comm, call| scan::recursive_doubling(comm, call)),
     }
+}
+
+/// Why the call returns an error with this algorithm, if it does.
+pub fn error(turn: &Turn, id: u32) -> Option<String> {
+    let (collective, release) = (turn.call.collective, turn.quirks().0);
+    if algorithm_name(collective, id, release).is_none() {
+        return Some(format!("there is no algorithm {id}, so the call returns MPI_ERR_ARG"));
+    }
+    let is_overridden = collective == Alltoall && turn.swaps_in_place();
+    (turn.comm.size() != 2 && !is_overridden && Traits::of(collective, id, release).needs_two_ranks)
+        .then(|| "it needs 2 ranks, so the call returns MPI_ERR_UNSUPPORTED_OPERATION".into())
 }
 
 /// The id that runs where an algorithm does not apply, and what the algorithm lacks.
@@ -89,7 +103,6 @@ fn start_allgather<'a>(turn: Turn<'a, '_>, pick: Pick, choice: Choice) -> Task<'
         "linear" | "default" => run!(turn, pick, |comm, call| allgather::gather_bcast(comm, call, stack)),
         "bruck" if is_vector => run!(turn, pick, |comm, call| allgather::bruck_unrotated(comm, call)),
         "bruck" => run!(turn, pick, |comm, call| allgather::bruck(comm, call, 2)),
-        "bruck-k-fanout" if choice.fanout < 2 => hang_on_radix(turn, pick),
         "bruck-k-fanout" => run!(turn, pick, |comm, call| allgather::bruck(comm, call, choice.fanout)),
         "recursive_doubling" => run!(turn, pick, |comm, call| allgather::recursive_doubling(comm, call)),
         "ring" => run!(turn, pick, |comm, call| allgather::ring(comm, call)),
@@ -102,9 +115,6 @@ fn start_allgather<'a>(turn: Turn<'a, '_>, pick: Pick, choice: Choice) -> Task<'
 
 fn start_allreduce<'a>(turn: Turn<'a, '_>, pick: Pick, choice: Choice) -> Task<'a> {
     let stack = turn.stack;
-    if matches!(pick.algorithm, "ring" | "segmented_ring" | "allgather_reduce") {
-        turn.reorders(pick);
-    }
     match pick.algorithm {
         "basic_linear" => run!(turn, pick, |comm, call| allreduce::linear(comm, call)),
         "nonoverlapping" => run!(turn, pick, |comm, call| allreduce::reduce_bcast(comm, call, stack)),
@@ -201,13 +211,8 @@ fn start_reduce<'a>(turn: Turn<'a, '_>, pick: Pick, choice: Choice) -> Task<'a> 
         "pipeline" => Shape::Chains(1),
         "binary" => Shape::Dealt(2),
         "binomial" => Shape::InOrderBinomial,
-        _ if choice.fanout < 2 => return hang_on_radix(turn, pick),
         _ => Shape::Knomial(choice.fanout),
     };
-    // A child's data goes to the left, which is right only for rank 0 under rank 1.
-    if (turn.comm.size(), turn.call.root) != (2, 1) {
-        turn.reorders(pick);
-    }
     match shape {
         Shape::Knomial(_) => run!(turn, pick, |comm, call| reduce::all_children_at_once(comm, call, shape)),
         _ => run!(turn, pick, |comm, call| reduce::throttled_tree(comm, call, shape, segment, window)),
@@ -216,9 +221,6 @@ fn start_reduce<'a>(turn: Turn<'a, '_>, pick: Pick, choice: Choice) -> Task<'a> 
 
 fn start_reduce_scatter<'a>(turn: Turn<'a, '_>, pick: Pick) -> Task<'a> {
     let stack = turn.stack;
-    if matches!(pick.algorithm, "recursive_halving" | "ring") {
-        turn.reorders(pick);
-    }
     match pick.algorithm {
         "recursive_halving" => run!(turn, pick, |comm, call| reduce_scatter::recursive_halving(comm, call)),
         "recursive_doubling" => run!(turn, pick, |comm, call| reduce_scatter::recursive_doubling(comm, call)),

@@ -11,7 +11,7 @@ use crate::Collective::{self, *};
 use crate::Operation;
 use crate::comm::Task;
 use crate::rules::han::Level;
-use crate::rules::tuned::{Block, Choice, Distribution, Rule, TunedRules, algorithm_names};
+use crate::rules::tuned::{Block, Choice, Distribution, Rule, Traits, TunedRules, algorithm_names};
 use crate::rules::{CollectiveId, Span};
 
 struct Tuned {
@@ -74,7 +74,7 @@ impl Forced {
             (format!("coll_tuned_{collective}_algorithm"), algorithm_names(collective, parameters.release));
         parameters.harmless(&base, &["_count"]);
         let algorithm = parameters.choice(&base, names);
-        let name = names[algorithm.value as usize];
+        let (name, release) = (names[algorithm.value as usize], parameters.release);
         if !is_dynamic.value && algorithm.value != 0 {
             parameters.dismiss(&base, format!("forcing an algorithm needs {}=1", is_dynamic.name()));
         }
@@ -94,21 +94,13 @@ impl Forced {
         };
         let mut choice = Choice { algorithm: algorithm.value, ..Choice::default() };
         if !matches!(collective, Alltoallv | Barrier | Exscan | Scan) {
-            let is_segmented = match collective {
-                Bcast => (2..=7).contains(&algorithm.value),
-                Reduce => (2..=6).contains(&algorithm.value),
-                _ => matches!((collective, name), (Allreduce, "segmented_ring") | (Gather, "linear_sync")),
-            };
-            choice.segment_bytes = option("segmentsize", 0, is_segmented);
-            let tree = option("tree_fanout", tree_fanout, name == "bruck-k-fanout");
-            let chain = option(
-                "chain_fanout",
-                chain_fanout,
-                name == "chain" || (collective, name) == (Reduce, "knomial"),
-            );
+            let traits = Traits::of(collective, algorithm.value, release);
+            choice.segment_bytes = option("segmentsize", 0, traits.uses_segments);
+            let tree = option("tree_fanout", tree_fanout, traits.uses_fanout && collective == Allgather);
+            let chain = option("chain_fanout", chain_fanout, traits.uses_fanout && collective != Allgather);
             choice.fanout = if collective == Allgather { tree } else { chain };
             if collective == Reduce {
-                choice.max_requests = Some(option("max_requests", 0, is_segmented));
+                choice.max_requests = Some(option("max_requests", 0, traits.uses_max_requests));
             }
         }
         in_force.then_some(Forced { choice, settings })
@@ -221,6 +213,10 @@ impl Module for Deciding<'_> {
             }
             _ => !nonblocking,
         }
+    }
+
+    fn rejects(&self, turn: &Turn) -> bool {
+        dispatch::error(turn, self.choose(turn).0.algorithm).is_some()
     }
 
     fn call<'a>(&'a self, turn: Turn<'a, '_>) -> Task<'a> {
