@@ -1,7 +1,7 @@
 //! coll/basic: one plain algorithm for each blocking collective.
 
 use super::parameters::{Parameters, Setting};
-use super::stack::{Component, Module, Pick, Site, Turn, run};
+use super::stack::{Component, Module, Outlook, Pick, Site, Turn, run};
 use crate::Collective::*;
 use crate::Operation;
 use crate::algorithms::alltoall::{First, Order};
@@ -28,6 +28,11 @@ const LONG_MESSAGE: u64 = 8 << 20;
 impl Module for Basic {
     fn provides(&self, operation: Operation) -> bool {
         !operation.nonblocking
+    }
+
+    fn foresee(&self, turn: &Turn) -> Outlook {
+        let is_linear_barrier = turn.call.collective == Barrier && turn.comm.size() <= self.crossover.value;
+        Outlook { reads_state: is_linear_barrier, ..Outlook::default() }
     }
 
     fn call<'a>(&'a self, turn: Turn<'a, '_>) -> Task<'a> {

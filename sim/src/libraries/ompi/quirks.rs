@@ -57,6 +57,7 @@ impl Quirks {
     }
 
     /// HAN falls back through the top of the stack, which leads back to HAN if another module is there.
+    /// It also gives allreduce the state of the module for reduce, and barrier that of bcast.
     pub fn han_falls_back_through_top(self) -> bool {
         self.before(5, 0, 0)
     }

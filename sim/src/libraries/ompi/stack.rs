@@ -45,13 +45,20 @@ pub trait Module {
         false
     }
 
-    /// Whether the call would return an error instead of running.
-    fn rejects(&self, _turn: &Turn) -> bool {
-        false
+    fn foresee(&self, _turn: &Turn) -> Outlook {
+        Outlook::default()
     }
 
     /// Decides at once, and returns the algorithm to run.
     fn call<'a>(&'a self, turn: Turn<'a, '_>) -> Task<'a>;
+}
+
+/// What a module would make of a call, for the defects of HAN that depend on it.
+#[derive(Clone, Copy, Default)]
+pub struct Outlook {
+    pub returns_error: bool,
+    /// It reads the real module's own data, such as its rules or its pool of requests.
+    pub reads_state: bool,
 }
 
 /// For a module without state of its own, which is a reference to its component.
@@ -64,8 +71,8 @@ impl<M: Module> Module for &M {
         M::needs(self, operation)
     }
 
-    fn rejects(&self, turn: &Turn) -> bool {
-        M::rejects(self, turn)
+    fn foresee(&self, turn: &Turn) -> Outlook {
+        M::foresee(self, turn)
     }
 
     fn call<'a>(&'a self, turn: Turn<'a, '_>) -> Task<'a> {
@@ -217,11 +224,16 @@ impl<'a> Turn<'a, '_> {
         }
     }
 
-    /// Whether [`Turn::fall_back`] would return an error.
-    pub fn is_rejected_below(&self) -> bool {
-        self.providers_below()
-            .checked_ilog2()
-            .is_some_and(|layer| self.stack.layers[layer as usize].module.rejects(self))
+    /// What [`Turn::fall_back`] would lead to.
+    pub fn outlook_below(&self) -> Outlook {
+        let below = self.providers_below().checked_ilog2();
+        below.map(|layer| self.stack.layers[layer as usize].module.foresee(self)).unwrap_or_default()
+    }
+
+    /// The component that a collective would go to without this one.
+    pub fn top_of_others(&self, collective: Collective) -> Option<&'static str> {
+        let layer = (self.stack.providers(collective.into()) & !(1 << self.layer)).checked_ilog2()?;
+        Some(self.stack.layers[layer as usize].entry.name)
     }
 
     /// The same turn without its route, to carry into an algorithm that hands the call down later.

@@ -53,21 +53,27 @@ pub async fn smsc(comm: &Comm<'_>, call: &Call<'_>, plan: Plan<'_, '_>, config: 
 
 /// The send offsets that ranks show each other, for their last two calls: no rank gets further ahead.
 #[derive(Default)]
-pub struct Board(RefCell<FxHashMap<Rank, (usize, [Vec<u64>; 2])>>);
+pub struct Board(RefCell<FxHashMap<Rank, Shown>>);
+
+#[derive(Default)]
+struct Shown {
+    side: usize,
+    offsets: [Vec<u64>; 2],
+}
 
 impl Board {
     /// Returns the side of the board that this call uses.
     fn show(&self, rank: Rank, offsets: &Offsets) -> usize {
         let mut board = self.0.borrow_mut();
-        let (side, shown) = board.entry(rank).or_default();
-        *side ^= 1;
-        shown[*side].clone_from(&offsets.send);
-        *side
+        let shown = board.entry(rank).or_default();
+        shown.side ^= 1;
+        shown.offsets[shown.side].clone_from(&offsets.send);
+        shown.side
     }
 
     /// The elements that `sender` has for `receivers`.
     fn count(&self, side: usize, sender: Rank, receivers: std::ops::Range<Rank>) -> u64 {
-        let offsets = &self.0.borrow()[&sender].1[side];
+        let offsets = &self.0.borrow()[&sender].offsets[side];
         offsets[receivers.end as usize] - offsets[receivers.start as usize]
     }
 }

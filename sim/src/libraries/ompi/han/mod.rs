@@ -161,7 +161,8 @@ fn can_split(turn: &Turn) -> bool {
     let integers = |count: u32| Buf::new(Space::OUTPUT, count.into(), 4);
     !turn
         .with(turn.comm, Call::new(Allgather, integers(2), integers(2 * turn.comm.size())))
-        .is_rejected_below()
+        .outlook_below()
+        .returns_error
 }
 
 /// The size that HAN's rules are matched against.
@@ -275,6 +276,15 @@ impl<'h> Han<'h> {
             let cause = format!(
                 "{unfit}, and HAN's fallback leads through the component above it back to HAN, without end"
             );
+            return turn.fail(pick, HazardKind::Crash, &cause);
+        }
+        let mistaken_for = match collective {
+            Allreduce if quirks.han_falls_back_through_top() => turn.top_of_others(Reduce),
+            Barrier if quirks.han_falls_back_through_top() => turn.top_of_others(Bcast),
+            _ => None,
+        };
+        if let Some(other @ ("adapt" | "sync")) = mistaken_for.filter(|_| turn.outlook_below().reads_state) {
+            let cause = format!("{unfit}, and this release runs the fallback on the state of coll/{other}");
             return turn.fail(pick, HazardKind::Crash, &cause);
         }
         let is_total = unfit == Unfit::OnePerNode

@@ -63,6 +63,12 @@ pub fn error(turn: &Turn, id: u32) -> Option<String> {
         .then(|| "it needs 2 ranks, so the call returns MPI_ERR_UNSUPPORTED_OPERATION".into())
 }
 
+/// Whether the algorithm gives way to the linear one.
+pub fn stands_in_linear(turn: &Turn, id: u32) -> bool {
+    let algorithm = algorithm_name(turn.call.collective, id, turn.quirks().0).unwrap_or_default();
+    matches!(stand_in(turn, algorithm, Choice { algorithm: id, ..Choice::default() }), Some((1, _)))
+}
+
 /// The id that runs where an algorithm does not apply, and what the algorithm lacks.
 fn stand_in(turn: &Turn, algorithm: &str, choice: Choice) -> Option<(u32, &'static str)> {
     let (call, size) = (&turn.call, turn.comm.size());

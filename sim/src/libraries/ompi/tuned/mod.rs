@@ -6,7 +6,7 @@ mod fixed;
 use std::fmt;
 
 use super::parameters::{Parameters, RuleFile, Setting};
-use super::stack::{COLLECTIVES, Component, Module, Site, Turn};
+use super::stack::{COLLECTIVES, Component, Module, Outlook, Site, Turn};
 use crate::Collective::{self, *};
 use crate::Operation;
 use crate::comm::Task;
@@ -162,6 +162,10 @@ impl fmt::Display for Ground<'_> {
 }
 
 impl Deciding<'_> {
+    fn is_dynamic(&self, collective: Collective) -> bool {
+        self.tuned.forced[collective as usize].is_some() || self.blocks[collective as usize].is_some()
+    }
+
     /// The choice, its ground, and the size that was compared. The file and the table compare different sizes.
     fn choose(&self, turn: &Turn) -> (Choice, Ground<'_>, u64) {
         let (Turn { call, comm, .. }, tuned) = (turn, self.tuned);
@@ -205,18 +209,20 @@ impl Deciding<'_> {
 
 impl Module for Deciding<'_> {
     fn provides(&self, Operation { collective, nonblocking }: Operation) -> bool {
-        let index = collective as usize;
         match collective {
             Alltoallw | Gatherv | Scatterv => false,
-            Exscan | Scan => {
-                !nonblocking && (self.tuned.forced[index].is_some() || self.blocks[index].is_some())
-            }
+            Exscan | Scan => !nonblocking && self.is_dynamic(collective),
             _ => !nonblocking,
         }
     }
 
-    fn rejects(&self, turn: &Turn) -> bool {
-        dispatch::error(turn, self.choose(turn).0.algorithm).is_some()
+    fn foresee(&self, turn: &Turn) -> Outlook {
+        let (collective, id) = (turn.call.collective, self.choose(turn).0.algorithm);
+        let is_linear = id == 1 || dispatch::stands_in_linear(turn, id);
+        Outlook {
+            returns_error: dispatch::error(turn, id).is_some(),
+            reads_state: is_linear || self.is_dynamic(collective),
+        }
     }
 
     fn call<'a>(&'a self, turn: Turn<'a, '_>) -> Task<'a> {
