@@ -4,75 +4,87 @@
 pub const MAX_NAMES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 255;
 
+/// Numbers padded to the width of the first, as in Slurm.
+struct Range {
+    first: u64,
+    last: u64,
+    width: usize,
+}
+
+/// Text, and the bracket that follows it, if any.
+type Piece<'t> = (&'t str, Vec<Range>);
+
 /// The names of a list, in its order. Commas and white space separate them, and a name may have several
 /// brackets.
 pub fn expand(list: &str) -> Result<Vec<String>, String> {
+    let extend = |names: Vec<String>, (text, ranges): &Piece<'_>| {
+        let mut longer = Vec::new();
+        for name in names {
+            for &Range { first, last, width } in ranges {
+                longer.extend((first..=last).map(|number| format!("{name}{text}{number:0width$}")));
+            }
+            longer.extend(ranges.is_empty().then(|| name + text));
+        }
+        longer
+    };
+    Ok(parse(list)?.iter().flat_map(|pieces| pieces.iter().fold(vec![String::new()], extend)).collect())
+}
+
+/// Finds the faults that [`expand`] would, without making the names.
+pub fn check(list: &str) -> Result<(), String> {
+    parse(list).map(drop)
+}
+
+fn parse(list: &str) -> Result<Vec<Vec<Piece<'_>>>, String> {
     let mut in_brackets = false;
     let patterns = list.split(|c: char| {
         in_brackets = c == '[' || (in_brackets && c != ']');
         !in_brackets && (c == ',' || c.is_whitespace())
     });
-    let mut names = Vec::new();
-    for pattern in patterns.filter(|pattern| !pattern.is_empty()) {
-        let room = MAX_NAMES - names.len();
-        names.extend(expand_pattern(pattern, room).map_err(|cause| format!("`{pattern:.80}` {cause}"))?);
-    }
-    Ok(names)
+    let mut room = MAX_NAMES as u64;
+    let parse = |pattern| pieces(pattern, &mut room).map_err(|cause| format!("`{pattern:.80}` {cause}"));
+    patterns.filter(|pattern| !pattern.is_empty()).map(parse).collect()
 }
 
-fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>, String> {
-    let (mut names, mut rest) = (vec![String::new()], pattern);
+/// Takes the pattern's names from `room`.
+fn pieces<'t>(mut rest: &'t str, room: &mut u64) -> Result<Vec<Piece<'t>>, String> {
+    let (mut pieces, mut names, mut bytes) = (Vec::new(), 1u64, 0);
     while !rest.is_empty() {
-        let (text, bracketed) = rest.split_once('[').map_or((rest, None), |(text, tail)| (text, Some(tail)));
+        let (text, ranges, tail) = match rest.split_once('[') {
+            Some((text, tail)) => {
+                let (ranges, tail) = tail.split_once(']').ok_or("has a `[` without a `]`")?;
+                (text, ranges.split(',').map(range).collect::<Result<Vec<_>, _>>()?, tail)
+            }
+            None => (rest, Vec::new(), ""),
+        };
         if text.contains(']') {
             return Err("has a `]` without a `[`".into());
         }
-        let numbers = match bracketed.map(|tail| tail.split_once(']').ok_or("has a `[` without a `]`")) {
-            Some(split) => {
-                let (ranges, tail) = split?;
-                rest = tail;
-                numbers(ranges)?
-            }
-            None => {
-                rest = "";
-                vec![String::new()]
-            }
-        };
-        if names.len().saturating_mul(numbers.len()) > room {
-            return Err(too_many());
-        }
-        if names[0].len() + text.len() + numbers[0].len() > MAX_NAME_BYTES {
+        let numbers = ranges.iter().map(|range| (range.last - range.first).saturating_add(1));
+        names = names.saturating_mul(numbers.fold(0, u64::saturating_add).max(1));
+        bytes += text.len() + ranges.first().map_or(0, |range| range.width);
+        if bytes > MAX_NAME_BYTES {
             return Err(format!("makes names longer than {MAX_NAME_BYTES} bytes"));
         }
-        names = names.iter().flat_map(|name| numbers.iter().map(move |n| [name, text, n].concat())).collect();
+        pieces.push((text, ranges));
+        rest = tail;
     }
-    Ok(names)
+    *room =
+        room.checked_sub(names).ok_or_else(|| format!("makes more than the limit of {MAX_NAMES} names"))?;
+    Ok(pieces)
 }
 
-/// A range is padded to the width of its lower bound, as in Slurm.
-fn numbers(ranges: &str) -> Result<Vec<String>, String> {
-    let mut numbers = Vec::new();
-    for range in ranges.split(',').map(str::trim) {
-        let (low, high) = range.split_once('-').unwrap_or((range, range));
-        let parse = |digits: &str| {
-            let plain = digits.len() <= 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
-            let number = digits.parse::<u64>().ok().filter(|_| plain);
-            number.ok_or_else(|| format!("has `{range:.40}` where a number or a range belongs"))
-        };
-        let (first, last, width) = (parse(low)?, parse(high)?, low.len());
-        if first > last {
-            return Err(format!("has the range {range}, which runs backwards"));
-        }
-        if last - first >= (MAX_NAMES - numbers.len()) as u64 {
-            return Err(too_many());
-        }
-        numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
+fn range(text: &str) -> Result<Range, String> {
+    let (low, high) = text.trim().split_once('-').unwrap_or((text.trim(), text.trim()));
+    let parse = |digits: &str| {
+        let plain = digits.len() <= 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+        let number = digits.parse::<u64>().ok().filter(|_| plain);
+        number.ok_or_else(|| format!("has `{text:.40}` where a number or a range belongs"))
+    };
+    match (parse(low)?, parse(high)?) {
+        (first, last) if first > last => Err(format!("has the range {text}, which runs backwards")),
+        (first, last) => Ok(Range { first, last, width: low.len() }),
     }
-    Ok(numbers)
-}
-
-fn too_many() -> String {
-    format!("makes more than the limit of {MAX_NAMES} names")
 }
 
 #[cfg(test)]

@@ -17,6 +17,10 @@ fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+fn shortened(text: &str) -> String {
+    if text.chars().count() > 64 { format!("{text:.60} ...") } else { text.to_owned() }
+}
+
 impl Draft {
     pub fn line(&mut self, code: impl Display) {
         writeln!(self.text, "{:indent$}{code}", "", indent = 4 * self.depth)
@@ -49,7 +53,7 @@ impl Draft {
     }
 
     pub fn value(&mut self, key: &str, fact: &Fact<impl Display>) {
-        let source = self.source(&format!("{key} {}", fact.value), &fact.origin);
+        let source = self.source(&format!("{key} {}", shortened(&fact.value.to_string())), &fact.origin);
         self.line(format_args!("{key}: {}, {source}", fact.value));
     }
 

@@ -59,7 +59,7 @@ impl Importer {
 
     /// The format is told from the text.
     pub fn add_text(&mut self, label: &str, text: &str) -> Result<()> {
-        let mut survey = Survey::of(label);
+        let (text, mut survey) = (&text.replace("\r\n", "\n").replace('\r', "\n"), Survey::of(label));
         let rank = if let Some(start) = xml_start(text) {
             let skipped = text[..start].matches('\n').count();
             let shift =

@@ -54,7 +54,7 @@ impl NodePlan {
         if !left_out.is_empty() {
             let kept = devices.value.nics.len();
             let message = format!(
-                "of {} NICs the {kept} fastest are modelled; left out: {}",
+                "the model keeps the fastest NICs, {kept} of {}, and leaves out {}",
                 kept + left_out.len(),
                 left_out.join(", ")
             );

@@ -9,8 +9,6 @@ use crate::{Diagnostic, Rate, Result};
 
 /// The words of the header that name no device.
 const CAPTIONS: [&str; 5] = ["CPU", "AFFINITY", "NUMA", "GPU", "ID"];
-/// What the header's underline leaves in a file, with or without its escape character.
-const UNDERLINE: [&str; 4] = ["^[", "\u{1b}", "[4m", "[0m"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Connection {
@@ -43,9 +41,18 @@ struct Row {
     numa: Option<u32>,
 }
 
+/// Removes a terminal's codes, such as the header's underline, even if their escape character was lost.
+fn without_colours(line: &str) -> String {
+    let pieces = line.split(['\u{1b}', '[']).map(|piece| {
+        let code_ends = piece.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';');
+        code_ends.strip_prefix('m').filter(|_| code_ends.len() < piece.len()).unwrap_or(piece)
+    });
+    pieces.map(|piece| piece.trim_end_matches('^')).collect()
+}
+
 /// The cells of a line, also where it was pasted into a Markdown table or a spreadsheet.
 fn words(line: &str) -> Vec<String> {
-    let plain = UNDERLINE.iter().fold(line.to_owned(), |line, code| line.replace(code, " "));
+    let plain = without_colours(line);
     let mut quoted = false;
     // The commas of a processor list stand between digits.
     let by_commas = plain.split(',').skip(1).any(|cell| !cell.starts_with(|c: char| c.is_ascii_digit()));
@@ -102,6 +109,11 @@ fn rows(text: &str, first: usize) -> Result<Vec<Row>> {
         let cells: Vec<Connection> = cells.collect::<Result<_>>()?;
         if cells[position] != Connection::Itself {
             return Err(fault(format!("the row of {label} has no X in its own column")));
+        }
+        if let Some(word) =
+            words.iter().find(|word| list_members(word).is_none() && !word.eq_ignore_ascii_case("N/A"))
+        {
+            return Err(fault(format!("`{word}` is not an affinity such as 0-31,64-95 or N/A")));
         }
         let numa = words.get(1).and_then(|numa| numa.parse::<u16>().ok()).map(u32::from);
         rows.push(Row {
@@ -174,6 +186,7 @@ pub(super) fn read_matrix(text: &str, first: usize, survey: &mut Survey) -> Resu
 
 /// From a line such as `NIC0: mlx5_0`.
 fn legend_name(text: &str, label: &str) -> String {
+    let text = without_colours(text);
     let entry = text
         .lines()
         .filter_map(|line| line.split_once(':'))

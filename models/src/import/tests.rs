@@ -118,6 +118,7 @@ fn a_matrix_reads_alike_however_it_was_saved() {
         MATRIX.replace('\n', "\r\n\r\n"),
         MATRIX.replace('\t', " | "),
         MATRIX.to_lowercase(),
+        MATRIX.replace('\n', "\u{1b}[0m\r\u{1b}[1;31m"),
         as_csv,
         format!("$ nvidia-smi topo -m\n{MATRIX}"),
     ] {

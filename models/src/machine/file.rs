@@ -29,7 +29,11 @@ impl Source {
         if path.extension().is_none() && !path.exists() {
             return Err(Diagnostic::unknown("machine", name, &presets::names().collect::<Vec<_>>()));
         }
-        Ok(Source { text: read_text(&path)?.into(), label: path })
+        let text = read_text(&path)?;
+        if text.trim().is_empty() {
+            return Err(Diagnostic::error("the file is empty").in_file(path));
+        }
+        Ok(Source { text: text.into(), label: path })
     }
 
     /// Lays this source's bases, and then its own values, over `values`. Returns the name that it gives.
