@@ -11,6 +11,7 @@ pub mod barrier;
 pub mod bcast;
 pub mod gather;
 mod hypercube;
+pub mod ml;
 pub mod pairs;
 pub mod reduce;
 pub mod reduce_scatter;
