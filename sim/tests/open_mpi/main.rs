@@ -2,6 +2,7 @@
 
 mod corpus;
 mod hazards;
+mod ml;
 mod parameters;
 mod selection;
 

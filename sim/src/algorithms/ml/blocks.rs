@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::super::alltoall;
+use super::super::{alltoall, rearrange};
 use super::hierarchy::Seat;
 use super::{Schedule, patterns};
 use crate::Collective::*;
@@ -12,7 +12,8 @@ use crate::comm::{Buf, Call, Comm, Rank, Scratch};
 
 /// Memory for one block of each position from `first` on, round the ring of all positions.
 struct Window<'a> {
-    memory: Scratch<'a>,
+    memory: Buf,
+    _allocation: Scratch<'a>,
     /// Elements in a block.
     block: u64,
     first: u32,
@@ -29,7 +30,13 @@ impl<'a> Window<'a> {
     fn new(comm: &Comm<'a>, block: Buf, positions: Range<u32>) -> Window<'a> {
         let blocks = ahead(positions.start + 1, positions.end, comm.size()) + 1;
         let memory = comm.scratch(Buf { count: block.count * blocks, ..block });
-        Window { memory, block: block.count, first: positions.start, ranks: comm.size() }
+        Window {
+            memory: *memory,
+            _allocation: memory,
+            block: block.count,
+            first: positions.start,
+            ranks: comm.size(),
+        }
     }
 
     fn span(&self, positions: Range<u32>) -> Buf {
@@ -77,22 +84,22 @@ impl<'a> Schedule<'a> {
     }
 
     async fn pack(&self, comm: &Comm<'_>, by_rank: Buf, window: &Window<'_>) {
-        for (from, to) in self.pieces(by_rank, window) {
-            comm.copy(from, to).await;
-        }
+        rearrange(comm, by_rank, window.memory, self.pieces(by_rank, window)).await;
     }
 
     async fn unpack(&self, comm: &Comm<'_>, window: &Window<'_>, by_rank: Buf) {
-        for (to, from) in self.pieces(by_rank, window) {
-            comm.copy(from, to).await;
-        }
+        rearrange(comm, window.memory, by_rank, self.pieces(by_rank, window).map(|(to, from)| (from, to)))
+            .await;
     }
 
     /// Gather to the leaders, an allgather at the top, and a bcast of everything.
     pub(super) async fn allgather(&self, comm: &Comm<'a>, call: &Call<'_>) {
         self.in_fragments(comm, call.send.count, async |comm, elements| {
             let own = call.send.slice(elements.clone());
-            let all = Window::new(comm, own, 0..0);
+            let mut all = Window::new(comm, own, 0..0);
+            if self.hierarchy.runs().nth(1).is_none() {
+                all.memory = self.workspace(all.memory, call.recv);
+            }
             comm.copy(own, self.own(comm, &all)).await;
             for seat in self.below_top(comm) {
                 gather_within(comm, seat, 0, &all).await;
@@ -102,14 +109,10 @@ impl<'a> Schedule<'a> {
                 let comm = seat.enter(comm, Allgather, own, "recursive_knomial", radix);
                 patterns::allgather(&comm, 0, radix.value, |members| all.span(seat.below(members))).await;
             }
-            self.down_from_top(comm, *all.memory).await;
-            if own.count == call.send.count {
-                return self.unpack(comm, &all, call.recv).await;
-            }
-            for rank in 0..comm.size() {
-                let part = call.recv_blocks(comm).block(rank).slice(elements.clone());
-                comm.copy(all.at(self.hierarchy.position(rank)), part).await;
-            }
+            self.down_from_top(comm, all.memory).await;
+            let part = |rank| call.recv_blocks(comm).block(rank).slice(elements.clone());
+            let pieces = (0..comm.size()).map(|rank| (all.at(self.hierarchy.position(rank)), part(rank)));
+            rearrange(comm, all.memory, call.recv.slice(0..all.memory.count), pieces).await;
         })
         .await;
     }
@@ -151,7 +154,7 @@ impl<'a> Schedule<'a> {
             None => self.window(comm, 0, call.send),
         };
         self.pack(comm, call.send, &row).await;
-        comm.copy(*row.memory, self.own(comm, &rows)).await;
+        comm.copy(row.memory, self.own(comm, &rows)).await;
         for seat in self.below_top(comm) {
             gather_within(comm, seat, 0, &rows).await;
         }
@@ -162,7 +165,7 @@ impl<'a> Schedule<'a> {
         for seat in self.below_top(comm).rev() {
             scatter_within(comm, seat, 0, &rows).await;
         }
-        comm.copy(self.own(comm, &rows), *row.memory).await;
+        comm.copy(self.own(comm, &rows), row.memory).await;
         self.unpack(comm, &row, call.recv).await;
     }
 
@@ -197,24 +200,23 @@ async fn scatter_within<'a>(comm: &Comm<'a>, seat: Seat<'a>, source: Rank, windo
 /// Turns the rows that the ranks below this member send into those that they receive, by pairwise exchange.
 async fn transpose(comm: &Comm<'_>, seat: Seat<'_>, rows: &Window<'_>) {
     let below = |member: Rank| seat.below(member..member + 1);
-    let (own, incoming) = (below(seat.member), comm.scratch(*rows.memory));
+    let (own, incoming) = (below(seat.member), comm.scratch(rows.memory));
     let cell = |row: u32, columns: Range<u32>| rows.at(row).split_evenly(rows.ranks).span(columns);
     let from_member = |member: Rank| incoming.split_evenly(rows.ranks).span(below(member));
     for distance in 0..comm.size() {
         let (to, from) = (comm.right(distance), comm.left(distance));
         let spare = comm.scratch(from_member(to));
         let outgoing = if distance == 0 { from_member(to) } else { *spare };
-        for (index, row) in (0..).zip(own.clone()) {
-            comm.copy(cell(row, below(to)), outgoing.split_evenly(own.len() as u32).block(index)).await;
-        }
+        let parts = outgoing.split_evenly(own.len() as u32);
+        let pieces = (0..).zip(own.clone()).map(|(index, row)| (cell(row, below(to)), parts.block(index)));
+        rearrange(comm, rows.memory.slice(0..outgoing.count), outgoing, pieces).await;
         if distance > 0 {
             comm.sendrecv(to, outgoing, from, from_member(from)).await;
         }
     }
-    for sender in 0..rows.ranks {
+    let pieces = (0..rows.ranks).flat_map(|sender| {
         let blocks = incoming.split_evenly(rows.ranks).block(sender).split_evenly(own.len() as u32);
-        for (index, row) in (0..).zip(own.clone()) {
-            comm.copy(blocks.block(index), cell(row, sender..sender + 1)).await;
-        }
-    }
+        (0..).zip(own.clone()).map(move |(index, row)| (blocks.block(index), cell(row, sender..sender + 1)))
+    });
+    rearrange(comm, *incoming, rows.memory, pieces).await;
 }

@@ -43,7 +43,7 @@ impl<'a> Schedule<'a> {
             let strands = (0..depth).map(|strand| -> Task {
                 Box::pin(async move {
                     let comm = comm.lane(strand as u32 + 1);
-                    for turn in comm.repeat((buffers - strand).div_ceil(depth)) {
+                    for turn in 0..(buffers - strand).div_ceil(depth) {
                         let start = (bank * per_bank + turn * depth + strand) * length;
                         step(&comm, start..(start + length).min(count)).await;
                     }

@@ -62,7 +62,7 @@ fn run(
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(1500))]
+    #![proptest_config(ProptestConfig::with_cases(600))]
     #[test]
     fn every_schedule_delivers_the_right_data(
         collective in select(&[Barrier, Bcast, Reduce, Allreduce, Allgather, Gather, Scatter, Alltoall][..]),

@@ -10,6 +10,7 @@ mod alone;
 mod basic;
 mod han;
 mod libnbc;
+mod ml;
 mod parameters;
 mod quirks;
 mod roster;
@@ -41,7 +42,10 @@ pub(super) fn load(name: &str, settings: &Settings) -> Result<Loaded> {
     let untraced = (release.major >= 6).then(|| {
         Diagnostic::note("Open MPI 6.0 is modelled from its source; no trace of a real run confirms it")
     });
-    let diagnostics = note.into_iter().chain(untraced).chain(parameters.finish()).collect();
+    let stand_in = (release.major < 4).then(|| {
+        Diagnostic::note("coll/ml is modelled from its source; the other components of Open MPI 1.10 are stood in for by those of 4.1.4, whose decisions and rule ids differ")
+    });
+    let diagnostics = note.into_iter().chain(untraced).chain(stand_in).chain(parameters.finish()).collect();
     Ok(Loaded { library: Box::new(OpenMpi { release, roster }), diagnostics })
 }
 

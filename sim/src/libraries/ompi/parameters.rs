@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use collsim_models::diagnostic::{read_bytes, read_text};
 use collsim_models::{Diagnostic, Result, Severity};
 
+use super::ml;
 use crate::libraries::Settings;
 use crate::rules::mca::{self, Assignment, ENV_PREFIX, value};
 use crate::rules::{Reading, Release};
@@ -117,6 +118,11 @@ impl Parameters {
                 all.offer(filename, &path.to_string_lossy(), Source::Given(flag));
                 all.offer(switch, "1", Source::Given(flag));
             }
+        }
+        if let Some(path) = &settings.ml_config {
+            all.given.remove(ml::CONFIG_FILE);
+            all.offer(ml::CONFIG_FILE, &path.to_string_lossy(), Source::Given("--ml-config"));
+            all.offer("coll_ml_priority", ml::PRIORITY_WHEN_CONFIGURED, Source::Given("--ml-config"));
         }
         for (name, text) in settings.env.iter().rev() {
             all.offer_variable(name, text, Source::Given("environment"));

@@ -6,7 +6,7 @@ use collsim_models::{Diagnostic, Result};
 
 use super::parameters::{Parameters, Setting};
 use super::stack::Component;
-use super::{accelerator, adapt, alone, basic, han, libnbc, sm, sync, tuned};
+use super::{accelerator, adapt, alone, basic, han, libnbc, ml, sm, sync, tuned};
 
 struct Known {
     name: &'static str,
@@ -34,6 +34,7 @@ const COMPONENTS: &[Known] = &[
     known("han", 4..5, 0, han::register),
     known("han", 5..u32::MAX, 35, han::register),
     known("libnbc", ALWAYS, 10, libnbc::register),
+    known("ml", 1..2, 0, ml::register),
     known("self", ALWAYS, 75, alone::register),
     known("sync", ALWAYS, 50, sync::register),
     known("tuned", ALWAYS, 30, tuned::register),

@@ -2,7 +2,7 @@
 
 use collsim_models::Diagnostic;
 
-use super::{Algorithm, Hierarchy, MlConfig, Section, Size, is_built};
+use super::{Algorithm, BCAST_KINDS, Hierarchy, MlConfig, Section, Size, is_built};
 use crate::Collective::{self, *};
 
 /// The sections that coll/ml 1.10 builds schedules from. `[BCAST]` is filled in from a parameter.
@@ -10,11 +10,12 @@ const REQUIRED: [(Collective, Size); 4] =
     [(Allreduce, Size::Small), (Allreduce, Size::Large), (Allgather, Size::Small), (Allgather, Size::Large)];
 
 impl MlConfig {
-    pub fn lint(&self) -> Vec<Diagnostic> {
+    /// `bcast_kind` is the position of `coll_ml_bcast_algorithm` in [`BCAST_KINDS`].
+    pub fn lint(&self, bcast_kind: usize) -> Vec<Diagnostic> {
         let mut found: Vec<_> = self.missing().collect();
         let mut remarked = Vec::new();
         for section in &self.sections {
-            let finding = self.replaced(section).or_else(|| self.choice(section));
+            let finding = self.replaced(section).or_else(|| self.choice(section, bcast_kind));
             found.extend(finding.map(|finding| finding.at_line(section.line)));
             // One remark of a kind is enough: the files that Open MPI shipped would earn twenty.
             if let Some(remark) = without_effect(section).filter(|remark| !remarked.contains(remark)) {
@@ -63,7 +64,7 @@ impl MlConfig {
         )))
     }
 
-    fn choice(&self, section: &Section) -> Option<Diagnostic> {
+    fn choice(&self, section: &Section, bcast_kind: usize) -> Option<Diagnostic> {
         let Section { operation, size, hierarchy, .. } = *section;
         let collective = operation.collective;
         let usual = Algorithm::usual(collective, size).filter(|_| !operation.nonblocking)?;
@@ -111,7 +112,7 @@ impl MlConfig {
                     "iboffload is not part of Open MPI 1.10; it is simulated as in the coll/ml of 2012",
                 )
             } else if collective == Bcast {
-                self.bcast_kind(algorithm, size)?
+                self.bcast_kind(algorithm, size, BCAST_KINDS[bcast_kind])?
             } else {
                 return None;
             },
@@ -119,15 +120,15 @@ impl MlConfig {
     }
 
     /// The file builds one kind of broadcast, and a parameter picks the kind that is called.
-    fn bcast_kind(&self, algorithm: Algorithm, size: Size) -> Option<Diagnostic> {
-        let kind = |algorithm: Algorithm| super::BCAST_KINDS[usize::from(algorithm.number) % 3];
+    fn bcast_kind(&self, algorithm: Algorithm, size: Size, called: &str) -> Option<Diagnostic> {
+        let kind = |algorithm: Algorithm| BCAST_KINDS[usize::from(algorithm.number) % 3];
         let other = self.algorithm(Bcast, if size == Size::Small { Size::Large } else { Size::Small });
         if size == Size::Large && other.is_some_and(|small| kind(small) != kind(algorithm)) {
             let message = "<small> and <large> name different kinds of broadcast, but `coll_ml_bcast_algorithm` calls one kind for both";
             return Some(Diagnostic::error(message).help("make both KNOWN, both UNKNOWN or both SEQUENTIAL"));
         }
         let message = format!("this needs `coll_ml_bcast_algorithm = {}`, or bcast crashes", kind(algorithm));
-        (kind(algorithm) != super::BCAST_KINDS[0] && (size == Size::Small || other.is_none()))
+        (kind(algorithm) != called && (size == Size::Small || other.is_none()))
             .then(|| Diagnostic::warning(message))
     }
 }

@@ -147,7 +147,7 @@ impl MlConfig {
 
     /// Reads a file, and also lints what its author meant.
     pub fn check(bytes: &[u8], release: Release) -> Reading<MlConfig> {
-        MlConfig::read(bytes, release).linted(MlConfig::lint)
+        MlConfig::read(bytes, release).linted(|config| config.lint(0))
     }
 
     /// The section in force: a repeated one replaces the earlier.
