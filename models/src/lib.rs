@@ -18,5 +18,5 @@ pub use cluster::Cluster;
 pub use diagnostic::{Diagnostic, Result, Severity};
 pub use machine::Machine;
 pub use placement::{MapBy, Placement, Rank};
-pub use transport::{Buffers, Transport};
+pub use transport::{Buffers, Carrier, GpuProtocol, Store, Transport};
 pub use units::{Bytes, Rate, Time};

@@ -8,7 +8,7 @@ use crate::{Bytes, Rank, Rate, Time, Transport};
 
 /// The ways of moving host data, in the order of their [`Terms`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
-enum Way {
+pub(super) enum Way {
     /// The sender copies into shared memory and the receiver copies out.
     NodeEager,
     /// The receiver copies straight from the sender's buffer.
@@ -27,7 +27,7 @@ pub(super) struct HostCosts {
     reduce_ps_per_byte: f64,
     /// Payloads below these are eager: within a node, and between nodes.
     eager_below: [u64; 2],
-    core_latency: [Time; 4],
+    pub core_latency: [Time; 4],
     /// Whether a copy between two cores can meet another one on a shared resource.
     copies_compete: bool,
 }
@@ -56,7 +56,7 @@ impl HostCosts {
         costs
     }
 
-    fn terms(&self, machine: &Machine, way: Way) -> Terms {
+    pub fn terms(&self, machine: &Machine, way: Way) -> Terms {
         let (mpi, gap) = (&machine.mpi, machine.node.nic.message_gap);
         let copying = |fixed: Time| Overhead { fixed, ps_per_byte: self.copy_ps_per_byte };
         let eager = |protocol: &Protocol| Terms {
@@ -89,7 +89,7 @@ impl HostCosts {
     }
 
     #[inline]
-    fn way(&self, transfer: &Transfer, same_node: bool) -> Way {
+    pub fn way(&self, transfer: &Transfer, same_node: bool) -> Way {
         let eager = !transfer.synchronous && transfer.bytes < self.eager_below[usize::from(!same_node)];
         match (transfer.via, same_node, eager) {
             (Transport::Offload, ..) => Way::Offload,
@@ -114,7 +114,7 @@ fn core_distance(a: Seat, b: Seat) -> u8 {
     }
 }
 
-fn memory_of(seat: Seat) -> Attachment {
+pub(super) fn memory_of(seat: Seat) -> Attachment {
     Attachment { numa: seat.numa.into(), switch: None }
 }
 

@@ -10,13 +10,16 @@
 //!
 //! While it drains it takes its max-min fair share of every [`Hop`], up to the path's own rate.
 
+mod gpu;
+mod gpu_buffers;
+mod gpu_links;
 mod host;
 mod resources;
 
 use resources::Resources;
 
 pub use crate::fabric::Hop;
-use crate::{Bytes, Cluster, Rank, Time, Transport};
+use crate::{Buffers, Bytes, Cluster, Rank, Time, Transport};
 
 /// Processor time for one message or piece of work.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -69,7 +72,7 @@ pub struct Path {
     pub latency: Time,
     /// The message's own speed limit.
     pub ps_per_byte: f64,
-    /// The sending NIC, numbered below [`Costs::gates`].
+    /// The sending NIC or GPU proxy thread, numbered below [`Costs::gates`].
     pub gate: Option<u32>,
 }
 
@@ -108,6 +111,10 @@ pub struct Costs {
     resources: Resources,
     terms: Vec<Terms>,
     host: host::HostCosts,
+    /// Where the terms of GPU kernels, and those of MPI on GPU buffers, begin.
+    kernel_terms: u16,
+    gpu_buffer_terms: u16,
+    buffers: Buffers,
 }
 
 impl Costs {
@@ -115,7 +122,12 @@ impl Costs {
     pub fn new(cluster: std::sync::Arc<Cluster>, working_set: Bytes) -> crate::Result<Costs> {
         let mut terms = Vec::new();
         let host = host::HostCosts::new(cluster.machine(), working_set, &mut terms);
-        Ok(Costs { resources: Resources::new(&cluster)?, terms, host, cluster })
+        let kernel_terms = terms.len() as u16;
+        terms.extend(gpu::terms(&cluster.machine().node));
+        let gpu_buffer_terms = terms.len() as u16;
+        terms.extend(gpu_buffers::terms(cluster.machine(), &host));
+        let (resources, buffers) = (Resources::new(&cluster)?, cluster.buffers());
+        Ok(Costs { resources, terms, host, kernel_terms, gpu_buffer_terms, buffers, cluster })
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -128,7 +140,8 @@ impl Costs {
     }
 
     pub fn gates(&self) -> u32 {
-        self.cluster.placement().nodes() * self.cluster.machine().node.nics.len() as u32
+        let node = &self.cluster.machine().node;
+        self.cluster.placement().nodes() * (node.nics.len() + node.gpus.len()) as u32
     }
 
     #[inline]
@@ -137,23 +150,52 @@ impl Costs {
     }
 
     #[inline]
+    fn is_mpi_on_gpus(&self, via: Transport) -> bool {
+        self.buffers == Buffers::Gpu && matches!(via, Transport::Mpi)
+    }
+
+    #[inline]
     pub fn key(&self, transfer: &Transfer) -> PathKey {
-        self.host_key(transfer)
+        match transfer.via {
+            Transport::GpuMessage { protocol, carrier } => self.kernel_key(transfer, protocol, carrier),
+            via if self.is_mpi_on_gpus(via) => self.gpu_buffer_key(transfer),
+            _ => self.host_key(transfer),
+        }
     }
 
     /// Appends the path's hops to `hops`, each link once.
     pub fn path(&self, transfer: &Transfer, hops: &mut Vec<Hop>) -> Path {
-        self.host_path(transfer, hops)
+        match transfer.via {
+            Transport::GpuMessage { protocol, carrier } => {
+                self.kernel_path(transfer, protocol, carrier, hops)
+            }
+            via if self.is_mpi_on_gpus(via) => self.gpu_buffer_path(transfer, hops),
+            _ => self.host_path(transfer, hops),
+        }
     }
 
     /// The least time that local work takes. It has a key if it also competes for bandwidth.
     #[inline]
-    pub fn work(&self, rank: Rank, work: LocalWork, _via: Transport) -> (Overhead, Option<PathKey>) {
-        self.host_work(rank, work)
+    pub fn work(&self, rank: Rank, work: LocalWork, via: Transport) -> (Overhead, Option<PathKey>) {
+        match via {
+            Transport::Fused => (Overhead::default(), None),
+            Transport::GpuThreads { protocol, split, store } => {
+                self.kernel_work(rank, gpu::Threads { work, protocol, split }, store)
+            }
+            Transport::HostDevice => self.staging_work(rank),
+            via if self.is_mpi_on_gpus(via) && work == LocalWork::Copy => (self.copy_on_gpu(), None),
+            _ => self.host_work(rank, work),
+        }
     }
 
     /// The path of local work that has a key.
-    pub fn work_path(&self, rank: Rank, work: LocalWork, _via: Transport, hops: &mut Vec<Hop>) -> Path {
-        self.host_work_path(rank, work, hops)
+    pub fn work_path(&self, rank: Rank, work: LocalWork, via: Transport, hops: &mut Vec<Hop>) -> Path {
+        match via {
+            Transport::GpuThreads { protocol, split, store } => {
+                self.kernel_work_path(rank, gpu::Threads { work, protocol, split }, store, hops)
+            }
+            Transport::HostDevice => self.staging_path(rank, hops),
+            _ => self.host_work_path(rank, work, hops),
+        }
     }
 }

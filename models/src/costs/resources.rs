@@ -1,8 +1,8 @@
 //! Numbers for the shared resources of a job: the fabric's links first, then those of each node.
 
 use crate::fabric::Hop;
-use crate::machine::{Attachment, Node};
-use crate::{Cluster, Diagnostic, Rate, Result};
+use crate::machine::{Attachment, Node, Wiring};
+use crate::{Bytes, Cluster, Diagnostic, Rate, Result, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -65,6 +65,13 @@ pub(super) struct Resources {
     pub nics: Bank,
     /// The uplinks of PCIe switches; `Out` is towards the processor.
     pub pcie_switches: Bank,
+    /// A GPU's PCIe or C2C link. Its rate depends on the other end, so a share is in picoseconds.
+    pub gpu_host_links: Bank,
+    /// With switches, a GPU's links in each direction; else those from one GPU to another. A share of 1
+    /// is for a single link.
+    pub nvlinks: Bank,
+    /// Reduction (`Out`) and multicast (`In`) over the links of a domain's GPUs, which all carry the same.
+    pub multicast: Bank,
     count: u32,
 }
 
@@ -78,11 +85,21 @@ impl Resources {
             count += if rate.is_limited() { u64::from(nodes) * u64::from(per_node) } else { 0 };
             Bank { first, per_node, ps_per_byte: rate.ps_per_byte() }
         };
+        let (gpus, nvlink) = (node.gpus.len() as u32, &node.gpu.nvlink);
+        let nvlinks = match nvlink.wiring {
+            Wiring::Absent => 0,
+            Wiring::Switch => 2 * gpus,
+            Wiring::Mesh | Wiring::Pairs(_) => gpus * gpus,
+        };
+        let multicast = nvlink.multicast.unwrap_or_default().rate * f64::from(nvlink.links.max(1));
         let resources = Resources {
             memory: bank(node.numa_domains(), node.memory),
             socket_links: bank(2 * node.sockets, node.socket_link),
             nics: bank(2 * node.nics.len() as u32, node.nic.rate.min(node.pcie.rate)),
             pcie_switches: bank(2 * node.pcie_switches(), node.pcie.rate),
+            gpu_host_links: bank(2 * gpus, Bytes(1) / Time(1)),
+            nvlinks: bank(nvlinks, nvlink.rate),
+            multicast: bank(2, multicast),
             count: count as u32,
         };
         if count > MAX_RESOURCES {

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Invalid, Link, Node};
-use crate::placement::MAX_RANKS;
-use crate::{Rate, Time};
+use crate::{Bytes, GpuProtocol, Rate, Time};
 
 const MAX_LINKS: u32 = 256;
+const MAX_DOMAIN_NODES: u32 = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -21,6 +21,8 @@ pub struct Gpu {
     pub c2c: Option<Link>,
     /// The most that one GPU can send to another through a processor's PCIe ports or host memory.
     pub through_host: Rate,
+    /// The same to a GPU of another socket.
+    pub across_sockets: Rate,
     pub kernel: Kernel,
     /// What one thread block can do alone, with each of NCCL's protocols.
     pub ll: ThreadBlock,
@@ -29,6 +31,9 @@ pub struct Gpu {
     pub network: GpuNetwork,
     /// For the host to start a copy to, from or between GPUs, and to see that it has ended.
     pub copy_latency: Time,
+    /// For the host to read or write an eager MPI message in GPU memory. The default is `copy_latency`;
+    /// GDRCopy makes it less.
+    pub eager_copy_latency: Option<Time>,
 }
 
 impl Default for Gpu {
@@ -40,12 +45,24 @@ impl Default for Gpu {
             nvlink: NvLink::default(),
             c2c: None,
             through_host: Rate::UNLIMITED,
+            across_sockets: Rate::UNLIMITED,
             kernel: Kernel::default(),
             ll: ThreadBlock::default(),
             ll128: ThreadBlock::default(),
             simple: ThreadBlock::default(),
             network: GpuNetwork::default(),
             copy_latency: Time::ZERO,
+            eager_copy_latency: None,
+        }
+    }
+}
+
+impl Gpu {
+    pub fn thread_block(&self, protocol: GpuProtocol) -> &ThreadBlock {
+        match protocol {
+            GpuProtocol::Ll => &self.ll,
+            GpuProtocol::Ll128 => &self.ll128,
+            GpuProtocol::Simple => &self.simple,
         }
     }
 }
@@ -90,7 +107,8 @@ pub struct Kernel {
     pub start: Time,
 }
 
-/// Rates count the payload that passes through the block.
+/// Rates count the payload that passes through the block. Work that a part of its threads does is slower
+/// in proportion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ThreadBlock {
@@ -98,6 +116,8 @@ pub struct ThreadBlock {
     pub step: Time,
     pub copy_rate: Rate,
     pub reduce_rate: Rate,
+    /// Of either, when the result goes to another GPU.
+    pub send_rate: Rate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,12 +125,18 @@ pub struct ThreadBlock {
 pub struct GpuNetwork {
     /// Whether a nearby NIC can read and write GPU memory (GPUDirect RDMA).
     pub direct: bool,
-    /// The most that one NIC can move to or from GPU memory.
+    /// The most that NICs can read from one GPU, and write to it.
     pub direct_rate: Rate,
     /// What the host threads that drive the NICs for the GPUs add to a message, both ends together.
     pub proxy_latency: Time,
     /// Their time for each message; a GPU's messages take turns.
     pub proxy_gap: Time,
+    /// How fast they check LL's flags, which they do before they send.
+    pub flag_rate: Rate,
+    /// Present if larger messages wait for the receiver to ask for them, as on Slingshot.
+    pub eager_limit: Option<Bytes>,
+    /// What that adds to the round trip.
+    pub rendezvous: Time,
     /// To make sure that received data has reached GPU memory.
     pub flush: Time,
     /// Present if the fabric's switches can reduce (SHARP): the rate through one NIC, and the latency of
@@ -125,6 +151,9 @@ impl Default for GpuNetwork {
             direct_rate: Rate::UNLIMITED,
             proxy_latency: Time::ZERO,
             proxy_gap: Time::ZERO,
+            flag_rate: Rate::UNLIMITED,
+            eager_limit: None,
+            rendezvous: Time::ZERO,
             flush: Time::ZERO,
             reduction: None,
         }
@@ -160,9 +189,20 @@ impl Node {
         }
     }
 
-    /// Nodes with equal numbers share their NVLink switches.
+    /// The GPU that best joins two which have no link of their own.
+    pub fn nvlink_relay(&self, a: u32, b: u32) -> Option<u32> {
+        let links = |via: &u32| self.nvlinks_between(a, *via).min(self.nvlinks_between(*via, b));
+        (0..self.gpus.len() as u32).rev().filter(|via| links(via) > 0).max_by_key(links)
+    }
+
+    /// The first of the nodes that share their NVLink switches with `node`.
     pub fn nvlink_domain(&self, node: u32) -> u32 {
-        node / self.gpu.nvlink.domain_nodes.unwrap_or(1)
+        node - node % self.gpu.nvlink.domain_nodes.unwrap_or(1)
+    }
+
+    /// A GPU's link to the processor and the NICs.
+    pub fn gpu_host_link(&self) -> Link {
+        self.gpu.c2c.unwrap_or(self.pcie)
     }
 
     pub(super) fn validate_gpu(&self) -> Result<(), Invalid> {
@@ -170,7 +210,7 @@ impl Node {
         let (capability, key) = (self.gpu.compute_capability, "node.gpu.compute_capability");
         Invalid::unless((30..1000).contains(&capability), key, "is written without the dot: 90 for 9.0")?;
         let (domain, key) = (nvlink.domain_nodes.unwrap_or(1), "node.gpu.nvlink.domain_nodes");
-        Invalid::unless_counts(domain, MAX_RANKS, key)?;
+        Invalid::unless_counts(domain, MAX_DOMAIN_NODES, key)?;
         Invalid::unless(domain == 1 || nvlink.wiring == Wiring::Switch, key, "needs `wiring: Switch`")?;
         match &nvlink.wiring {
             Wiring::Absent => Ok(()),

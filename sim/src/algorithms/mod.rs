@@ -10,6 +10,7 @@ pub mod alltoall;
 pub mod barrier;
 pub mod bcast;
 pub mod gather;
+pub mod gpu;
 mod hypercube;
 pub mod ml;
 pub mod pairs;

@@ -215,7 +215,7 @@ impl<'a> Comm<'a> {
     }
 
     #[inline]
-    fn work(&self, work: Option<Work>) -> impl Future<Output = ()> + use<'a> {
+    pub(crate) fn work(&self, work: Option<Work>) -> impl Future<Output = ()> + use<'a> {
         let (runtime, strand) = (self.runtime, self.runtime.current.get());
         let request = work.and_then(|work| {
             runtime.executor.borrow_mut().work(strand, self.world_rank, work, self.transport)

@@ -179,7 +179,8 @@ impl Engine {
     #[inline]
     fn is_flow(&self, number: u32) -> bool {
         let route = self.flows.route(self.messages[number].route);
-        route.competes || self.costs.terms(route.path.terms).delivery == Delivery::Acknowledged
+        let takes_turns = || self.costs.terms(route.path.terms).delivery == Delivery::Acknowledged;
+        route.competes || (route.path.ps_per_byte > 0.0 && takes_turns())
     }
 
     /// Puts the message in line. A connection drains one message at a time, which is what lets the

@@ -1,6 +1,7 @@
 //! What Open MPI and NCCL choose for a call, by version.
 
 mod generic;
+mod nccl;
 mod ompi;
 mod settings;
 
@@ -34,6 +35,9 @@ pub struct Loaded {
 pub fn load(name: &str, settings: &Settings) -> Result<Loaded> {
     if ["ompi", "openmpi"].iter().any(|prefix| name.trim().to_lowercase().starts_with(prefix)) {
         return ompi::load(name, settings);
+    }
+    if let Some(loaded) = nccl::load(name, settings) {
+        return loaded;
     }
     if name == "generic" {
         return generic::load(settings);

@@ -10,6 +10,7 @@ pub mod han;
 mod kind;
 pub mod mca;
 pub mod ml;
+pub mod nccl;
 mod outline;
 mod reading;
 mod release;

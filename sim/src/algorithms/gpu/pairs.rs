@@ -1,0 +1,45 @@
+//! Sends and receives within a kernel, from which alltoall, gather and scatter are made.
+
+use std::ops::Range;
+
+use collsim_models::Store;
+use smallvec::smallvec;
+
+use super::block::{Kernel, Link, Tuning};
+use super::tree::{Links, fall, rise};
+use crate::comm::{Task, Work};
+
+/// The part of a message that one channel moves. Both ends must tune it alike.
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub channel: u32,
+    pub link: Link,
+    /// Of the kernel's input for a send, and of its output for a receive.
+    pub elements: Range<u64>,
+    pub tuning: Tuning,
+}
+
+/// `groups` transfers share the channel's threads.
+pub fn send<'k>(kernel: &'k Kernel<'_>, part: Part, groups: u8) -> Task<'k> {
+    let chunks = kernel.laps(part.elements, part.tuning, 1).part(0);
+    rise(
+        kernel.block(part.channel, part.tuning, groups),
+        chunks,
+        Links::new(),
+        smallvec![part.link],
+        false,
+        None,
+    )
+}
+
+pub fn receive<'k>(kernel: &'k Kernel<'_>, part: Part, groups: u8) -> Task<'k> {
+    let chunks = kernel.laps(part.elements, part.tuning, 1).part(0);
+    fall(kernel.block(part.channel, part.tuning, groups), chunks, part.link, Links::new(), None)
+}
+
+/// A rank's message to itself, which goes to `target` in the output.
+pub fn copy<'k>(kernel: &'k Kernel<'_>, part: Part, target: Range<u64>, groups: u8) -> Task<'k> {
+    let work = Work::Copy { from: kernel.input.slice(part.elements), to: kernel.output.slice(target) };
+    let block = kernel.block(part.channel, part.tuning, groups);
+    Box::pin(async move { block.work(work, Store::Own).await })
+}
