@@ -50,6 +50,15 @@ fn place_applies_the_filters_from_flags_and_files() {
 }
 
 #[test]
+fn ranks_on_one_gpu_share_its_nic() {
+    let job = "--machine alps --nodes 2 --buffers gpu --collective alltoall --sizes 16M";
+    let time = |binding: &str| time_us(Path::new("."), &format!("{job} {binding}"));
+    // The same bytes leave a node through one NIC instead of four.
+    let slowdown = time("--device-mask 1") / time("");
+    assert!((3.8..4.2).contains(&slowdown), "{slowdown}");
+}
+
+#[test]
 fn a_host_list_puts_a_job_on_the_imported_switches() {
     let folder = tempfile::tempdir().unwrap();
     let tree = "SwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n[3-4]\nSwitchName=top Switches=a,b\n";
