@@ -22,6 +22,8 @@ enum Command {
     Explain(commands::explain::Explain),
     Messages(commands::messages::Messages),
     #[command(subcommand)]
+    Rules(commands::rules::Rules),
+    #[command(subcommand)]
     Machine(commands::machine::MachineCommand),
     Place(commands::place::Place),
 }
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Explain(explain) => explain.execute(),
         Command::Messages(messages) => messages.execute(),
+        Command::Rules(rules) => rules.execute(),
         Command::Machine(machine) => machine.execute(),
         Command::Place(place) => place.execute(),
     };

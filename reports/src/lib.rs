@@ -7,6 +7,8 @@ pub mod machine;
 pub mod messages;
 pub mod placement;
 pub mod plot;
+pub mod rules_check;
+pub mod rules_diff;
 pub mod sweep;
 mod table;
 

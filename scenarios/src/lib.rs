@@ -16,6 +16,8 @@ mod benchmark;
 mod binding;
 mod case;
 pub mod fields;
+pub mod rules_check;
+pub mod rules_diff;
 mod scenario;
 mod setup;
 mod sweep;

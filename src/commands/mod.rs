@@ -4,4 +4,5 @@ pub mod explain;
 pub mod machine;
 pub mod messages;
 pub mod place;
+pub mod rules;
 pub mod run;

@@ -1,11 +1,13 @@
 //! SVG plots, and the look that they share.
 
 mod curves;
+mod decisions;
 
 use std::sync::Once;
 
 use collsim_models::{Diagnostic, Result};
 pub use curves::{Curve, CurvePlot, Measure, Sample};
+pub use decisions::decision_map;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 

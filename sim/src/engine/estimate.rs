@@ -1,13 +1,15 @@
 //! How big a simulation will be, from running a few ranks alone with every request complete at once.
 
 use std::cell::RefCell;
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use collsim_models::{Rank, Transport};
+use rustc_hash::FxHasher;
 
 use crate::comm::{
-    Buf, Collectives, Detail, Envelope, Executor, Processor, Request, Runtime, Sampling, SendMode, Strand,
-    Unmatched, Work, WorldCall,
+    Buf, Collectives, Detail, Envelope, Executor, Processor, Record, Request, Runtime, Sampling, SendMode,
+    Strand, Unmatched, Work, WorldCall,
 };
 
 /// Ranks that stand for all. A prime number of them does not fall into step with the ranks of a node.
@@ -25,10 +27,12 @@ pub struct Load {
 struct Counter {
     open: u64,
     most_open: u64,
+    traffic: FxHasher,
 }
 
 impl Counter {
-    fn post(&mut self) -> Request {
+    fn post(&mut self, envelope: Envelope, data: Buf) -> Request {
+        (envelope.source, envelope.destination, data.bytes()).hash(&mut self.traffic);
         self.open += 1;
         self.most_open = self.most_open.max(self.open);
         Request(0)
@@ -36,12 +40,12 @@ impl Counter {
 }
 
 impl Executor for Counter {
-    fn send(&mut self, _: Strand, _: Envelope, _: Buf, _: SendMode, _: Transport) -> Request {
-        self.post()
+    fn send(&mut self, _: Strand, envelope: Envelope, data: Buf, _: SendMode, _: Transport) -> Request {
+        self.post(envelope, data)
     }
 
-    fn receive(&mut self, _: Strand, _: Envelope, _: Buf) -> Request {
-        self.post()
+    fn receive(&mut self, _: Strand, envelope: Envelope, room: Buf) -> Request {
+        self.post(envelope, room)
     }
 
     fn work(&mut self, _: Strand, _: Rank, _: Work, _: Transport) -> Option<Request> {
@@ -101,4 +105,13 @@ pub fn estimate(library: &dyn Collectives, call: &WorldCall) -> Load {
     }
     // A message is posted twice.
     Load { messages, open: open / 2 }
+}
+
+/// What rank 0 decides in a call, and a digest of its messages that tells two calls apart.
+pub fn preview(library: &dyn Collectives, call: &WorldCall) -> (Record, u64) {
+    let counter = Rc::new(RefCell::new(Counter::default()));
+    let sampling = Sampling { shortest: 32, kept: Default::default() };
+    let runtime = Runtime::new(counter.clone(), call.ranks(), Detail::Summary).sampling(sampling);
+    runtime.run_alone(0, |comm| library.call(comm, call.arguments(0)));
+    (runtime.take_record(), counter.borrow().traffic.finish())
 }

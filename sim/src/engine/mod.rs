@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use collsim_models::costs::Costs;
 use collsim_models::{Bytes, Cluster, Diagnostic, Rank, Result, Time};
-pub use estimate::{Load, estimate};
+pub use estimate::{Load, estimate, preview};
 use state::Engine;
 pub use steady_state::skip_steady_state;
 

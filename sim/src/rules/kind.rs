@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::han::{Component, Level};
 use super::mca::ENV_PREFIX;
-use super::tuned::{VERSION_PREFIX, looks_like_json};
+use super::tuned::{VERSION_PREFIX, is_json};
 
 #[derive(
     Clone,
@@ -61,10 +61,10 @@ impl Kind {
         let text = text.trim_start_matches('\u{feff}');
         let lines = || text.split(['\n', '\r']).filter_map(|line| line.split('#').next()).map(str::trim);
         let by_content = || SIGNS.iter().find(|(_, sign)| lines().any(sign)).map(|&(kind, _)| kind);
-        looks_like_json(text).then_some(Kind::Tuned).or_else(by_content).or_else(|| Kind::named_by(path))
+        is_json(bytes).then_some(Kind::Tuned).or_else(by_content).or_else(|| Kind::named_by(path))
     }
 
-    pub fn named_by(path: &Path) -> Option<Kind> {
+    fn named_by(path: &Path) -> Option<Kind> {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
         name.rsplit(|c: char| !c.is_alphabetic()).find_map(|word| match word {
             "params" => Some(Kind::McaParams),

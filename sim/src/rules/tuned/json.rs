@@ -31,8 +31,9 @@ const AS_OPEN_MPI: ParseOptions = ParseOptions {
 };
 
 /// Whether the first line that is not a comment opens an object.
-pub(in crate::rules) fn looks_like_json(text: &str) -> bool {
-    let mut lines = text.lines().map(str::trim);
+pub fn is_json(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
     let is_comment = |line: &str| line.starts_with(['#', '/', '*']);
     lines.find(|line| !line.is_empty() && !is_comment(line)).is_some_and(|line| line.starts_with('{'))
 }

@@ -88,8 +88,9 @@ impl Reader<'_> {
                 "Open MPI {release} takes each communicator size for the end of its block, unlike earlier \
                  releases: this one serves fewer than {ranks} ranks"
             );
-            Diagnostic::warning(message)
-                .help("`collsim rules convert --from ompi-5.0 --library ompi-6.0` keeps the old meaning")
+            Diagnostic::warning(message).help(
+                "`collsim rules convert --library ompi-5.0 --to-library ompi-6.0` keeps the old meaning",
+            )
         } else if ranks > 2 {
             Diagnostic::warning(format!(
                 "the first block also serves communicators of fewer than {ranks} ranks"

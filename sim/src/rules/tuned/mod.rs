@@ -14,7 +14,7 @@ pub use names::{Traits, algorithm_name, algorithm_names};
 pub use write::Syntax;
 
 pub(super) use classic::VERSION_PREFIX;
-pub(super) use json::looks_like_json;
+pub use json::is_json;
 
 use super::{CollectiveId, Reading, Release, Span};
 use crate::Collective;
@@ -84,7 +84,7 @@ impl TunedRules {
     /// What `release` keeps of a file in any of the formats, and every fault for which it drops or misreads it.
     pub fn read(bytes: &[u8], release: Release) -> Reading<TunedRules> {
         Reading::of(bytes, release, TunedRules::as_lines, |text, found| {
-            let (as_json, meant) = if looks_like_json(text.trim_start_matches('\u{feff}')) {
+            let (as_json, meant) = if is_json(bytes) {
                 json::read(text, release, found)
             } else {
                 (None, meant::read(text, release, found))

@@ -1,0 +1,141 @@
+//! Checks a configuration file of any kind against the library that would read it.
+
+use std::path::{Path, PathBuf};
+
+use collsim_models::diagnostic::{read_bytes, read_text};
+use collsim_models::{Diagnostic, Result};
+use collsim_sim::libraries::{self, Settings};
+use collsim_sim::rules::han::HanRules;
+use collsim_sim::rules::mca::{self, Assignments};
+use collsim_sim::rules::ml::MlConfig;
+use collsim_sim::rules::tuned::TunedRules;
+use collsim_sim::rules::{Kind, Reading, Release, has_errors};
+
+use crate::DEFAULT_LIBRARY;
+
+/// The parameters that name a rule file.
+const NAMING_PARAMETERS: [(&str, Kind); 2] =
+    [("coll_han_dynamic_rules_filename", Kind::Han), ("coll_tuned_dynamic_rules_filename", Kind::Tuned)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Outcome {
+    Accepted,
+    /// The library keeps the file, but misreads it or is endangered by it.
+    Faulty,
+    Dropped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checked {
+    pub path: PathBuf,
+    pub kind: Kind,
+    /// As `--library` takes it.
+    pub library: String,
+    pub outcome: Outcome,
+    /// The file's own first, in line order; then those of the files that it names.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// The kind of a file, unless the user has said it.
+pub fn kind_of(path: &Path, given: Option<Kind>) -> Result<Kind> {
+    let content = read_bytes(path);
+    given.or_else(|| Kind::recognise(path, content.as_deref().unwrap_or_default())).ok_or_else(|| {
+        let cause = match content {
+            Err(unreadable) => return unreadable,
+            Ok(bytes) if bytes.contains(&0) => {
+                "it holds NUL bytes, as UTF-16 does, and no library reads that"
+            }
+            Ok(_) => "it holds no rule and no setting",
+        };
+        Diagnostic::error(format!("the kind of this file cannot be told: {cause}"))
+            .in_file(path)
+            .help("name it with --kind")
+    })
+}
+
+/// The library that reads a kind of file if the user names none.
+pub fn default_library(kind: Kind) -> &'static str {
+    if kind == Kind::Ml { "ompi-1.10" } else { DEFAULT_LIBRARY }
+}
+
+pub fn check(path: &Path, kind: Kind, library: &str) -> Result<Checked> {
+    let (release, note) = Release::nearest(library)?;
+    let mut diagnostics = Vec::from_iter(note);
+    let kept = match kind {
+        Kind::Han => rules(path, release, HanRules::check, &mut diagnostics),
+        Kind::Tuned => rules(path, release, TunedRules::check, &mut diagnostics),
+        Kind::Ml => {
+            let absent = format!("Open MPI {release} has no coll/ml; this is checked as 1.10 would read it");
+            diagnostics.extend((release > Release::V1_10).then(|| Diagnostic::warning(absent).in_file(path)));
+            rules(path, release, MlConfig::check, &mut diagnostics)
+        }
+        Kind::McaParams => {
+            let settings = Settings { mca_files: vec![path.into()], ..Settings::default() };
+            diagnostics = parameters(mca::read_param_file(&read_bytes(path)?), &settings, library)?;
+            true
+        }
+        Kind::Script => {
+            // All that a script can count on in any login shell.
+            let env = Vec::from_iter(
+                ["HOME", "PWD", "USER"]
+                    .into_iter()
+                    .filter_map(|name| Some((name.into(), std::env::var(name).ok()?))),
+            );
+            let script = mca::read_script(&read_text(path)?, &env);
+            diagnostics = parameters(
+                script,
+                &Settings { env_files: vec![path.into()], env, ..Settings::default() },
+                library,
+            )?;
+            true
+        }
+    };
+    let own = Some(path.display().to_string());
+    diagnostics.sort_by_key(|found| (found.file != own, found.file.clone(), found.line));
+    let outcome = match (kept, has_errors(&diagnostics)) {
+        (false, _) => Outcome::Dropped,
+        (true, true) => Outcome::Faulty,
+        (true, false) => Outcome::Accepted,
+    };
+    Ok(Checked { path: path.into(), kind, library: format!("ompi-{release}"), outcome, diagnostics })
+}
+
+/// Returns whether the library keeps the file.
+fn rules<T>(
+    path: &Path,
+    release: Release,
+    check: fn(&[u8], Release) -> Reading<T>,
+    found: &mut Vec<Diagnostic>,
+) -> bool {
+    let reading = Reading::of_file(path, release, check);
+    found.extend(reading.diagnostics);
+    reading.rules.is_some()
+}
+
+/// What the library says of its parameters, and the full check of the rule files that they name.
+fn parameters(file: Assignments, settings: &Settings, library: &str) -> Result<Vec<Diagnostic>> {
+    let mut found = match libraries::load(library, settings) {
+        Ok(loaded) => loaded.diagnostics,
+        Err(fatal) => {
+            let path = settings.mca_files.iter().chain(&settings.env_files).next();
+            file.diagnostics
+                .into_iter()
+                .chain([fatal])
+                .map(|fault| path.iter().fold(fault, Diagnostic::in_file))
+                .collect()
+        }
+    };
+    for (name, kind) in NAMING_PARAMETERS {
+        if let Some(named) = file.parameters.iter().rfind(|set| set.name == name && !set.value.is_empty()) {
+            found.retain(|fault| fault.file.as_ref() != Some(&named.value));
+            found.extend(
+                check(named.value.as_ref(), kind, library)?
+                    .diagnostics
+                    .into_iter()
+                    .filter(|fault| fault.file.is_some()),
+            );
+        }
+    }
+    Ok(found)
+}
