@@ -16,17 +16,17 @@ use super::{Costs, Delivery, Hop, LocalWork, Overhead, Path, PathKey, Terms, Tra
 use crate::machine::Node;
 use crate::{Carrier, GpuProtocol, Rank, Rate, Store, Time};
 
-/// The terms of a message that needs no word back, of one that does, and of a block's work.
-pub(super) fn terms(node: &Node) -> [Terms; 3] {
+/// The terms of a message that needs no word back and of one that does, the same after a rendezvous, and
+/// those of a block's work.
+pub(super) fn terms(node: &Node) -> impl Iterator<Item = Terms> {
     let gap = node.gpu.network.proxy_gap.max(node.nic.message_gap);
-    [Delivery::Eager, Delivery::Acknowledged, UNTIL_DRAINED].map(|delivery| Terms {
-        delivery,
-        gap,
-        ..Terms::default()
-    })
+    let messages = [gap, gap + node.gpu.network.rendezvous].into_iter().flat_map(|gap| {
+        [Delivery::Eager, Delivery::Acknowledged].map(|delivery| Terms { delivery, gap, ..Terms::default() })
+    });
+    messages.chain([Terms { delivery: UNTIL_DRAINED, ..Terms::default() }])
 }
 
-const WORK_TERMS: u16 = 2;
+const WORK_TERMS: u16 = 4;
 
 /// Makes local work last until its data has moved, even if no link limits it.
 pub(super) const UNTIL_DRAINED: Delivery = Delivery::Rendezvous { handshake: false };
@@ -45,8 +45,9 @@ fn inflate(hops: &mut [Hop], protocol: GpuProtocol) {
 
 impl Costs {
     #[inline]
-    fn message_terms(&self, transfer: &Transfer) -> u16 {
-        self.kernel_terms + u16::from(transfer.synchronous)
+    fn message_terms(&self, transfer: &Transfer, protocol: GpuProtocol, carrier: Carrier) -> u16 {
+        let waits = matches!(carrier, Carrier::Network { .. }) && self.needs_rendezvous(transfer, protocol);
+        self.kernel_terms + u16::from(transfer.synchronous) + 2 * u16::from(waits)
     }
 
     #[inline]
@@ -71,11 +72,10 @@ impl Costs {
             Carrier::IntoFabric { nic } => ([from().node; 2], [3, from().gpu, nic, 0, 0, 0]),
             Carrier::OutOfFabric { nic } => ([to().node; 2], [4, to().gpu, nic, 0, 0, 0]),
             Carrier::Network { source, nics: [out, into], staged } => {
-                let manner = u8::from(staged) | u8::from(self.needs_rendezvous(transfer, protocol)) << 1;
-                ([from().node, to().node], [5 + protocol as u8, source, out, into, to().gpu, manner])
+                ([from().node, to().node], [5 + protocol as u8, source, out, into, to().gpu, staged.into()])
             }
         };
-        PathKey::new(self.message_terms(transfer), nodes, details)
+        PathKey::new(self.message_terms(transfer, protocol, carrier), nodes, details)
     }
 
     pub(super) fn kernel_path(
@@ -109,7 +109,7 @@ impl Costs {
                 Path { latency, ps_per_byte, gate: Some(self.proxy_of(source)), ..Path::default() }
             }
         };
-        Path { terms: self.message_terms(transfer), ..path }
+        Path { terms: self.message_terms(transfer, protocol, carrier), ..path }
     }
 
     /// The gates of the proxy threads follow those of the NICs.

@@ -125,6 +125,8 @@ pub struct ThreadBlock {
 pub struct GpuNetwork {
     /// Whether a nearby NIC can read and write GPU memory (GPUDirect RDMA).
     pub direct: bool,
+    /// Whether the site lets that pass through a processor, as `NCCL_NET_GDR_LEVEL=PHB` does.
+    pub direct_through_host: bool,
     /// The most that NICs can read from one GPU, and write to it.
     pub direct_rate: Rate,
     /// What the host threads that drive the NICs for the GPUs add to a message, both ends together.
@@ -135,7 +137,7 @@ pub struct GpuNetwork {
     pub flag_rate: Rate,
     /// Present if larger messages wait for the receiver to ask for them, as on Slingshot.
     pub eager_limit: Option<Bytes>,
-    /// What that adds to the round trip.
+    /// The proxy thread's further time for such a message, beside the round trip.
     pub rendezvous: Time,
     /// To make sure that received data has reached GPU memory.
     pub flush: Time,
@@ -148,6 +150,7 @@ impl Default for GpuNetwork {
     fn default() -> GpuNetwork {
         GpuNetwork {
             direct: true,
+            direct_through_host: false,
             direct_rate: Rate::UNLIMITED,
             proxy_latency: Time::ZERO,
             proxy_gap: Time::ZERO,

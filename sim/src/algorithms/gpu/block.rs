@@ -53,6 +53,11 @@ pub(super) fn store_for(targets: &[Link]) -> Store {
     targets.iter().map(|link| link.store).find(|&store| store != Store::Own).unwrap_or(Store::Own)
 }
 
+/// For a step that is made of several pieces of work in the block's own memory.
+pub(super) fn store_within_step(is_first: bool) -> Store {
+    if is_first { Store::Own } else { Store::OwnFurther }
+}
+
 /// How the blocks of a kernel work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {

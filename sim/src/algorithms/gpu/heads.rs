@@ -10,7 +10,7 @@ use std::ops::Range;
 use collsim_models::{Carrier, Rank, Store};
 use smallvec::smallvec;
 
-use super::block::{Block, Kernel, Link, Stream, Tuning};
+use super::block::{Block, Kernel, Link, Stream, Tuning, store_within_step};
 use super::laps::{Chunks, Laps};
 use super::tree::{Branch, Exchange, Links, fall, in_fabric, rise};
 use crate::Collective;
@@ -123,10 +123,6 @@ pub fn channel<'k>(
     strands
 }
 
-fn store_within_step(position: usize) -> Store {
-    if position == 0 { Store::Own } else { Store::OwnFurther }
-}
-
 async fn scatter(mut block: Block<'_, '_>, rails: Rails, team: &Team<'_>) {
     let (kernel, laps) = (block.kernel, rails.laps.count());
     let heads = || team.other_heads(kernel.comm.rank());
@@ -134,7 +130,7 @@ async fn scatter(mut block: Block<'_, '_>, rails: Rails, team: &Team<'_>) {
         let own = |rail| kernel.input.slice(rails.chunks(rail).get(lap));
         for (position, (rail, _)) in heads().enumerate() {
             let work = Work::Copy { from: own(rail), to: kernel.outgoing(own(rail)) };
-            block.work(work, store_within_step(position)).await;
+            block.work(work, store_within_step(position == 0)).await;
         }
         heads().for_each(|(rail, head)| block.send(&head, kernel.outgoing(own(rail)), laps - 1 - lap));
         block.make_room(heads().count()).await;
@@ -152,7 +148,7 @@ async fn gather(block: Block<'_, '_>, rails: Rails, team: &Team<'_>) {
         }
         for (position, (rail, head)) in heads().enumerate() {
             let work = Work::Copy { from: kernel.incoming(&head, result(rail)), to: result(rail) };
-            block.work(work, store_within_step(position)).await;
+            block.work(work, store_within_step(position == 0)).await;
         }
     }
 }

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use collsim_models::Store;
 use smallvec::smallvec;
 
-use super::block::{Kernel, Link, Tuning};
+use super::block::{Kernel, Link, Tuning, store_within_step};
 use super::tree::{Links, fall, rise};
 use crate::comm::{Task, Work};
 
@@ -39,7 +38,12 @@ pub fn receive<'k>(kernel: &'k Kernel<'_>, part: Part, groups: u8) -> Task<'k> {
 
 /// A rank's message to itself, which goes to `target` in the output.
 pub fn copy<'k>(kernel: &'k Kernel<'_>, part: Part, target: Range<u64>, groups: u8) -> Task<'k> {
-    let work = Work::Copy { from: kernel.input.slice(part.elements), to: kernel.output.slice(target) };
-    let block = kernel.block(part.channel, part.tuning, groups);
-    Box::pin(async move { block.work(work, Store::Own).await })
+    let (from, to) = (kernel.input.slice(part.elements), kernel.output.slice(target));
+    let (block, chunks) = (kernel.block(part.channel, part.tuning, groups), from.segments(part.tuning.chunk));
+    Box::pin(async move {
+        for chunk in block.repeat(chunks.count()) {
+            let work = Work::Copy { from: chunks.get(chunk), to: chunks.over(to).get(chunk) };
+            block.work(work, store_within_step(chunk == 0)).await;
+        }
+    })
 }

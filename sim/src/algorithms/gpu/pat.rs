@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use collsim_models::{Rank, Store};
 
-use super::block::{Block, Kernel, Link, SLOTS, Stream, Tuning};
+use super::block::{Block, Kernel, Link, SLOTS, Stream, Tuning, store_within_step};
 use crate::comm::{Buf, Call, Comm, Task, Work};
 
 /// Messages that a rank sends before it waits for the first of its peer's.
@@ -141,11 +141,8 @@ impl Round {
         let (packed, parts) = self.contents(block.kernel, message, self.reduces);
         let packed = block.kernel.outgoing(packed);
         for (from, place) in parts {
-            let store = if place.start == 0 || self.to.store != Store::Own {
-                self.to.store
-            } else {
-                Store::OwnFurther
-            };
+            let store =
+                if self.to.store == Store::Own { store_within_step(place.start == 0) } else { self.to.store };
             block.work(Work::Copy { from, to: packed.slice(place) }, store).await;
         }
         block.send(&self.to, packed, self.later + self.messages() - 1 - message);
@@ -157,8 +154,7 @@ impl Round {
         let packed = block.kernel.incoming(&self.from, packed);
         block.receive(&self.from, packed).await;
         for (to, place) in parts {
-            let (store, from) =
-                (if place.start == 0 { Store::Own } else { Store::OwnFurther }, packed.slice(place));
+            let (store, from) = (store_within_step(place.start == 0), packed.slice(place));
             let work = if self.reduces {
                 Work::Reduce { left: from, right: to, result: to }
             } else {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use collsim_models::Store;
+use collsim_models::{GpuProtocol, Store};
 use smallvec::{SmallVec, smallvec};
 
 use super::block::{Block, Kernel, Link, Tuning, store_for};
@@ -62,7 +62,8 @@ impl Family {
     }
 }
 
-/// Half of the threads work upwards and half downwards. The root turns each chunk round at once.
+/// With Simple half of the threads work downwards, and otherwise a third. The root turns each chunk round
+/// at once.
 pub fn allreduce<'k>(
     kernel: &'k Kernel<'_>,
     tuning: Tuning,
@@ -77,7 +78,13 @@ pub fn allreduce<'k>(
         None => [Some(rise(block(1), chunks, children.clone(), children, true, None)), None],
         Some(parent) => [
             Some(rise(block(2), chunks.clone(), children.clone(), smallvec![parent], false, None)),
-            Some(fall(block(2), chunks, parent, children, None)),
+            Some(fall(
+                block(if tuning.protocol == GpuProtocol::Simple { 2 } else { 3 }),
+                chunks,
+                parent,
+                children,
+                None,
+            )),
         ],
     };
     strands.into_iter().chain([switches]).flatten()

@@ -262,7 +262,9 @@ impl<'a> Hardware<'a> {
 
     /// Whether the NIC reaches GPU memory directly.
     pub fn is_direct(&self, gpu: usize, nic: usize) -> bool {
-        let level = self.variables.gdr_level.unwrap_or(PathClass::P2c);
-        self.node.gpu.network.direct && self.nic_class(self.sender(gpu, nic), nic) <= level
+        let network = &self.node.gpu.network;
+        let default = if network.direct_through_host { PathClass::Phb } else { PathClass::P2c };
+        let level = self.variables.gdr_level.unwrap_or(default);
+        network.direct && self.nic_class(self.sender(gpu, nic), nic) <= level
     }
 }

@@ -147,11 +147,9 @@ impl Packer<'_> {
         let (hardware, number) = (self.hardware, self.channels.len());
         let (gpus, replayed) = (hardware.gpus.len(), self.replayed().map(|order| order[0]));
         if hardware.nics.is_empty() {
-            let starts = if self.constraints.pattern == Pattern::Ring || self.constraints.same_order {
-                1
-            } else {
-                gpus
-            };
+            // Behind a switch NCCL keeps its trees in one order, although that leaves the ends half idle.
+            let rotates = self.constraints.pattern != Pattern::Ring && !self.constraints.same_order;
+            let starts = if rotates && !hardware.has_nvswitch() { gpus } else { 1 };
             return (0..starts).for_each(|turn| {
                 self.lay(Ends { nics: [0; 2], first: (number + turn) % starts, other: None })
             });

@@ -70,7 +70,11 @@ impl Module for Accelerator {
             || limit.map_or("reductions run on the host".into(), |limit| format!("staged up to {limit}"));
         let below = turn.kept();
         turn.run(Pick { algorithm: "staging", bytes, reason: &reason }, async move |comm, call| {
-            let on_host = |call| below.with(*comm, call).fall_back(&|| "first on the host copies".into());
+            let on_host = |call| {
+                below
+                    .with(comm.via(Transport::MpiOnHost), call)
+                    .fall_back(&|| "first on the host copies".into())
+            };
             staged(comm, call, receives, on_host).await;
         })
     }
