@@ -47,7 +47,9 @@ impl<'a> Blocks<'a> {
                 (run, held) = (*below, below);
             }
         }
-        self.step(0, Scatter, call.recv, run, call.recv).await;
+        // In place, the root's block is where it belongs, and its send buffer must not be written.
+        let unused = self.comm.scratch(call.recv);
+        self.step(0, Scatter, call.recv, run, if call.in_place() { *unused } else { call.recv }).await;
         drop(held);
     }
 
