@@ -60,7 +60,7 @@ pub fn default_library(kind: Kind) -> &'static str {
 }
 
 pub fn check(path: &Path, kind: Kind, library: &str) -> Result<Checked> {
-    let (release, note) = Release::nearest(library)?;
+    let (mut release, note) = Release::nearest(library)?;
     let mut diagnostics = Vec::from_iter(note);
     let kept = match kind {
         Kind::Han => rules(path, release, HanRules::check, &mut diagnostics),
@@ -68,6 +68,7 @@ pub fn check(path: &Path, kind: Kind, library: &str) -> Result<Checked> {
         Kind::Ml => {
             let absent = format!("Open MPI {release} has no coll/ml; this is checked as 1.10 would read it");
             diagnostics.extend((release > Release::V1_10).then(|| Diagnostic::warning(absent).in_file(path)));
+            release = release.min(Release::V1_10);
             rules(path, release, MlConfig::check, &mut diagnostics)
         }
         Kind::McaParams => {

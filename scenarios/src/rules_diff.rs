@@ -166,8 +166,7 @@ impl Thresholds {
             // A threshold may count all ranks, or the nodes of an inter-node communicator.
             let at_thresholds = self.ranks.iter().flat_map(|&ranks| [ranks.div_ceil(ppn), ranks]);
             let mut nodes = BTreeSet::from_iter(usual.iter().copied());
-            let fitting =
-                at_thresholds.filter(|&nodes| (2..=MAX_DEFAULT_RANKS).contains(&nodes.saturating_mul(ppn)));
+            let fitting = at_thresholds.filter(|&nodes| (2..=MAX_DEFAULT_RANKS / ppn).contains(&nodes));
             let most_nodes = machine.and_then(|machine| machine.nodes).map_or(u64::MAX, u64::from);
             nodes.extend(fitting.take(MAX_DEFAULT_SHAPES));
             nodes.retain(|&nodes| nodes <= most_nodes);

@@ -21,11 +21,12 @@ pub fn decision_map(maps: &[DecisionMap], operation: Operation) -> Result<String
     let panels: Vec<Vec<_>> =
         maps.iter().map(|map| map.rows.iter().filter(|row| row.operation == operation).collect()).collect();
     let runs = || panels.iter().flatten().flat_map(|row| &row.runs);
-    let mut algorithms = Vec::new();
-    runs().for_each(|run| algorithms.extend((!algorithms.contains(&&*run.value)).then_some(&*run.value)));
+    let mut algorithms = distinct(runs().map(|run| &*run.value));
+    let families = distinct(algorithms.iter().copied().map(top_of));
+    algorithms.sort_by_key(|algorithm| families.iter().position(|&family| family == top_of(algorithm)));
     let least = runs().map(|run| exponent(run.first)).fold(f64::MAX, f64::min);
     let most = runs().map(|run| exponent(run.last)).fold(least, f64::max);
-    let plot = Plot { algorithms, least, most };
+    let plot = Plot { algorithms, families, least, most };
 
     let panel_height = |rows: &[&Row<String>]| TITLE + ROW * rows.len() as i32 + AXIS;
     let legend_rows: usize = plot.algorithms.iter().map(|algorithm| wrapped(algorithm).len()).sum();
@@ -45,6 +46,16 @@ pub fn decision_map(maps: &[DecisionMap], operation: Operation) -> Result<String
         }
         plot.draw_legend(canvas, top)
     })
+}
+
+fn distinct<'t>(texts: impl Iterator<Item = &'t str>) -> Vec<&'t str> {
+    let mut seen = std::collections::BTreeSet::new();
+    texts.filter(|text| seen.insert(*text)).collect()
+}
+
+/// `han simple` of `han simple (tuned ring)`.
+fn top_of(algorithm: &str) -> &str {
+    algorithm.split_once(" (").map_or(algorithm, |(top, _)| top)
 }
 
 fn exponent(size: Bytes) -> f64 {
@@ -69,6 +80,8 @@ fn wrapped(algorithm: &str) -> Vec<String> {
 
 struct Plot<'m> {
     algorithms: Vec<&'m str>,
+    /// The distinct algorithms at the top.
+    families: Vec<&'m str>,
     /// Exponents of the smallest and the largest size.
     least: f64,
     most: f64,
@@ -82,9 +95,12 @@ impl Plot<'_> {
     }
 
     fn draw_area(&self, canvas: &Canvas, algorithm: usize, left: i32, right: i32, top: i32) -> Drawn {
-        // Light enough for black numbers. Once the colours run out they return in another shade.
-        let strength = [0.55, 0.25, 0.75][algorithm / COLOURS.len() % 3];
-        let colour = COLOURS[algorithm % COLOURS.len()];
+        // The algorithm at the top sets the colour, and what runs beneath it the shade.
+        let (before, family) = (&self.algorithms[..algorithm], top_of(self.algorithms[algorithm]));
+        let position = self.families.iter().position(|&known| known == family).unwrap_or_default();
+        let variant =
+            before.iter().filter(|known| top_of(known) == family).count() + position / COLOURS.len();
+        let (colour, strength) = (COLOURS[position % COLOURS.len()], [0.55, 0.25, 0.7, 0.4][variant % 4]);
         let fill = colour.mix(if colour == BLACK { strength / 2.0 } else { strength }).filled();
         canvas.draw(&Rectangle::new([(left, top), ((right - 1).max(left + 1), top + ROW - 1)], fill))?;
         let number = (algorithm + 1).to_string();

@@ -57,31 +57,41 @@ impl<'w> Entry<'w> {
     }
 }
 
-/// The outermost entries, if the file's shape can be told at all. Reports wrong counts and stray words.
+pub(super) struct Outline<'w> {
+    /// The outermost ones.
+    pub entries: Vec<Entry<'w>>,
+    /// False if the shape could be told only up to some point.
+    pub is_complete: bool,
+}
+
+/// `None` for a file without words. Reports wrong counts and stray words.
 pub(super) fn outline<'w>(
     words: &'w [Word<'w>],
     grammar: &Grammar,
     found: &mut Vec<Diagnostic>,
-) -> Option<Vec<Entry<'w>>> {
+) -> Option<Outline<'w>> {
     let (&total, rest) = words.split_first()?;
     let mut counter = Counter { grammar, rest, previous_line: total.line, ragged: false, stray: Vec::new() };
     let counted = counter.fill(Entry::new(total, total), 0);
     let adds_up = counted.is_some() && counter.rest.is_empty() && !counter.ragged;
-    let root = match ((!adds_up).then(|| by_layout(total, rest, grammar)), counted) {
-        (Some(Ok(root)), _) => root,
+    let mut laid_out = Entry::new(total, total);
+    let layout = (!adds_up).then(|| by_layout(&mut laid_out, rest, grammar));
+    let root = match (layout, counted) {
+        (Some(Ok(())), _) => laid_out,
         (_, Some(root)) => {
             found.append(&mut counter.stray);
             let unread = "Open MPI stops before this, having read all that the counts announce";
             found.extend(counter.rest.first().map(|word| word.warning(unread)));
             root
         }
-        (laid_out, None) => {
-            found.extend(laid_out.and_then(Result::err));
-            return None;
+        (layout, None) => {
+            // What comes before the break can still be checked, but its counts cannot.
+            found.extend(layout.and_then(Result::err));
+            return Some(Outline { entries: laid_out.children, is_complete: false });
         }
     };
     root.check_counts(grammar.counted, found);
-    Some(root.children)
+    Some(Outline { entries: root.children, is_complete: true })
 }
 
 /// Follows the counts.
@@ -123,20 +133,18 @@ impl<'w> Counter<'_, 'w> {
 }
 
 /// Follows the look of the lines.
-fn by_layout<'w>(total: Word<'w>, words: &'w [Word<'w>], grammar: &Grammar) -> Result<Entry<'w>, Diagnostic> {
+fn by_layout<'w>(root: &mut Entry<'w>, words: &'w [Word<'w>], grammar: &Grammar) -> Result<(), Diagnostic> {
     let innermost = grammar.counted.len() - 1;
-    let mut root = Entry::new(total, total);
     let (mut headers_start, mut position) = (0, 0);
     for line in words.chunk_by(|a, b| a.line == b.line) {
         if (grammar.is_rule)(line) {
-            place_headers(&mut root, &words[headers_start..position], innermost, true)?;
+            place_headers(root, &words[headers_start..position], innermost, true)?;
             root.last(innermost).ok_or_else(|| missing_header(line[0]))?.rules.push(line);
             headers_start = position + line.len();
         }
         position += line.len();
     }
-    place_headers(&mut root, &words[headers_start..], innermost, false)?;
-    Ok(root)
+    place_headers(root, &words[headers_start..], innermost, false)
 }
 
 fn missing_header(near: Word) -> Diagnostic {
@@ -161,10 +169,12 @@ fn place_headers<'w>(
     // Those that lead straight to the rules are nested. Any before them are empty, and go where there is room.
     let leading = entries.iter().rev().skip(1).take_while(|entry| entry.announced != Some(0)).count() + 1;
     let nested = if rules_follow { leading.min(innermost) } else { 0 };
-    for (following, entry) in (0..entries.len()).rev().zip(entries) {
+    for (index, (following, entry)) in (0..entries.len()).rev().zip(entries).enumerate() {
         let with_room =
             (0..innermost).rfind(|&depth| root.last(depth).is_some_and(|parent| parent.is_short()));
-        let depth = if following < nested { Some(innermost - 1 - following) } else { with_room };
+        let by_position = (following < nested).then(|| innermost - 1 - following);
+        // Only the counts of entries that were just opened can be trusted over the position.
+        let depth = if index == 0 { by_position.or(with_room) } else { by_position.max(with_room) };
         depth
             .and_then(|depth| root.last(depth))
             .ok_or_else(|| missing_header(entry.key))?

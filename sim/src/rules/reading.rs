@@ -89,11 +89,14 @@ impl<T> Reading<T> {
     }
 }
 
-fn not_plain_text(bytes: &[u8]) -> Option<Diagnostic> {
+pub(super) fn not_plain_text(bytes: &[u8]) -> Option<Diagnostic> {
     let cause = if bytes.contains(&0) {
         "the file holds NUL bytes, as UTF-16 does"
-    } else if bytes.contains(&b'\r') && !bytes.contains(&b'\n') && bytes.contains(&b'#') {
-        "the lines end in a bare carriage return, so the first comment never ends"
+    } else if bytes.contains(&b'\r')
+        && !bytes.contains(&b'\n')
+        && bytes.iter().any(|byte| b"#=".contains(byte))
+    {
+        "the lines end in a bare carriage return, so the whole file is one line"
     } else {
         return None;
     };

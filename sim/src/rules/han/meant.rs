@@ -4,7 +4,7 @@ use collsim_models::Diagnostic;
 use strum::VariantArray;
 
 use super::{Algorithm, Block, CollectiveRules, Component, HanRules, Level, LevelRules, Rule, read};
-use crate::rules::outline::{Entry, Grammar, outline};
+use crate::rules::outline::{Entry, Grammar, Outline, outline};
 use crate::rules::scanner::{Base, whole_number};
 use crate::rules::words::{Word, words};
 use crate::rules::{CollectiveId, Release};
@@ -19,10 +19,11 @@ pub(super) fn read(text: &str, release: Release, found: &mut Vec<Diagnostic>) ->
         names_component(line) || (pairs_are_rules && line.len() == 2 && line.iter().all(Word::has_digit))
     };
     let counted = &["collectives", "levels", "communicator sizes", "rules"];
-    let collectives =
+    let Outline { entries, is_complete } =
         outline(&words, &Grammar { counted, rule_length: &rule_length, is_rule: &is_rule }, found)?;
     let mut reader = Reader { release, found };
-    Some(HanRules { collectives: collectives.iter().filter_map(|entry| reader.collective(entry)).collect() })
+    let collectives = entries.iter().filter_map(|entry| reader.collective(entry)).collect();
+    is_complete.then_some(HanRules { collectives })
 }
 
 fn names_component(line: &[Word]) -> bool {

@@ -81,7 +81,7 @@ impl HanRules {
                         (
                             *line,
                             format!(
-                                "{component} for {id} at {level} from {min_ranks} ranks and {min_bytes} bytes"
+                                "{component} for {id} at {level} on {min_ranks} or more ranks, from {min_bytes} B"
                             ),
                         )
                     }));

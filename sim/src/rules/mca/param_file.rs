@@ -4,6 +4,7 @@ use collsim_models::{Diagnostic, Severity};
 
 use super::lexer::{BLANKS, split_name};
 use super::{Assignment, Assignments};
+use crate::rules::reading::not_plain_text;
 
 /// Reads `name = value`, `--mca name value` and `-x NAME=VALUE`. A faulty line does not stop Open MPI.
 pub fn read_param_file(bytes: &[u8]) -> Assignments {
@@ -18,7 +19,7 @@ pub fn read_param_file(bytes: &[u8]) -> Assignments {
         reader.found.diagnostics.push(Diagnostic::error(message).at_line(line).help("close it with `*/`"));
     }
     let returns = carriage_returns(&reader.found.parameters);
-    reader.found.diagnostics.extend(returns);
+    reader.found.diagnostics.extend(not_plain_text(bytes).or(returns));
     reader.found
 }
 

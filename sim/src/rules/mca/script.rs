@@ -7,6 +7,7 @@ use std::str::Chars;
 use collsim_models::Diagnostic;
 
 use super::{Assignment, Assignments, ENV_PREFIX};
+use crate::rules::reading::not_plain_text;
 
 /// Expansion can double a value on every line.
 const MAX_VALUE_BYTES: usize = 1 << 14;
@@ -23,7 +24,7 @@ pub fn read_script(text: &str, outside: &[(String, String)]) -> Assignments {
         variables: BTreeMap::new(),
         exported: BTreeSet::new(),
         exports_all: false,
-        diagnostics: Vec::new(),
+        diagnostics: Vec::from_iter(not_plain_text(text.as_bytes())),
     };
     if unix_text.len() < text.len() {
         let message = "the lines end in CRLF; a shell would keep the carriage return as part of each value";

@@ -105,6 +105,26 @@ fn a_miscount_names_what_is_really_read() {
 }
 
 #[test]
+fn a_block_that_lost_its_only_rule_is_not_taken_for_a_collective() {
+    let found = check(Kind::Tuned, b"2\n2 1\n1 1\n0 3 0 0\n7 2\n1 1\n8 1\n0 6 0 0\n", Release::V5_0);
+    let miscounts: Vec<_> =
+        found.iter().filter(|found| found.message.contains("announces")).map(|found| found.line).collect();
+    assert_eq!(miscounts, [Some(6)]);
+}
+
+#[test]
+fn bare_carriage_returns_are_named_in_every_kind() {
+    for kind in [Kind::Han, Kind::Tuned, Kind::Ml, Kind::McaParams, Kind::Script] {
+        assert!(
+            check(kind, b"# note\ra=1\r", Release::V5_0)
+                .iter()
+                .any(|found| found.message.contains("carriage return")),
+            "{kind}"
+        );
+    }
+}
+
+#[test]
 fn free_layout_is_no_fault() {
     for text in [
         "1 7 1 1 2 0 1 0 0 64 6 0 0",

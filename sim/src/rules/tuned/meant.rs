@@ -4,7 +4,7 @@ use collsim_models::Diagnostic;
 
 use super::classic::{VERSION_PREFIX, close_ranges, unstated_requests};
 use super::{Block, Choice, CollectiveRules, Distribution, Rule, TunedRules, algorithm_names};
-use crate::rules::outline::{Entry, Grammar, outline};
+use crate::rules::outline::{Entry, Grammar, Outline, outline};
 use crate::rules::scanner::Base;
 use crate::rules::words::{Word, words};
 use crate::rules::{CollectiveId, Release, Span};
@@ -29,10 +29,9 @@ pub(super) fn read(text: &str, release: Release, found: &mut Vec<Diagnostic>) ->
     };
     let counted = &["collectives", "communicator sizes", "rules"];
     let grammar = Grammar { counted, rule_length: &rule_length, is_rule: &|line| line.len() > 2 };
-    let collectives = outline(words, &grammar, reader.found)?;
-    Some(TunedRules {
-        collectives: collectives.iter().filter_map(|entry| reader.collective(entry)).collect(),
-    })
+    let Outline { entries, is_complete } = outline(words, &grammar, reader.found)?;
+    let collectives = entries.iter().filter_map(|entry| reader.collective(entry)).collect();
+    is_complete.then_some(TunedRules { collectives })
 }
 
 struct Reader<'f> {

@@ -107,7 +107,7 @@ impl TunedRules {
                     let (ranks, bytes) = (ranks.min.max(1), bytes.min);
                     let choice =
                         format!("algorithm {algorithm}, fan-out {fanout} and segment size {segment_bytes}");
-                    (*line, format!("{choice} for {id} from {ranks} ranks and {bytes} bytes"))
+                    (*line, format!("{choice} for {id} on {ranks} or more ranks, from {bytes} B"))
                 }));
             }
         }
