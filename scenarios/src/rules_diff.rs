@@ -7,10 +7,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use collsim_models::diagnostic::read_bytes;
 use collsim_models::{Bytes, Cluster, Diagnostic, Result, Time};
 use collsim_sim::comm::{CallSpec, Collectives, Counts, Detail};
 use collsim_sim::rules::han::HanRules;
 use collsim_sim::rules::ml::MlConfig;
+use collsim_sim::rules::nccl::tuner;
 use collsim_sim::rules::tuned::TunedRules;
 use collsim_sim::rules::{Kind, Reading, Release, Span};
 use collsim_sim::{Collective, Operation, engine};
@@ -77,7 +79,8 @@ impl Scenario {
             Kind::Tuned => self.tuned_rules = Some(path.into()),
             Kind::Ml => self.ml_config = Some(path.into()),
             Kind::McaParams => self.mca_files.insert(0, path.into()),
-            Kind::Script => self.env_files.push(path.into()),
+            Kind::Script | Kind::NcclScript | Kind::NcclConf => self.env_files.push(path.into()),
+            Kind::NcclTuner => self.env.push((tuner::FILE_VARIABLE.into(), path.display().to_string())),
         }
         if kind == Kind::Han && release_of(&self).is_some_and(|release| release.major == 4) {
             self.mca.insert(0, ("coll_han_priority".into(), "35".into()));
@@ -117,8 +120,18 @@ fn readings<T>(
 
 impl Thresholds {
     fn add(&mut self, scenario: &Scenario) {
-        let Some(release) = release_of(scenario) else { return };
         let edges = |span: Span| [span.min, span.max.saturating_add(1)];
+        if scenario.uses_nccl() {
+            use Collective::*;
+            self.collectives.extend([Allgather, Allreduce, Bcast, Reduce, ReduceScatter]);
+            let files = scenario.env.iter().filter(|(name, _)| name == tuner::FILE_VARIABLE);
+            let files = files.filter_map(|(_, path)| tuner::read(&read_bytes(path.as_ref()).ok()?).rules);
+            for rule in files.flat_map(|rules| rules.0) {
+                self.ranks.extend(u64::try_from(rule.conditions[1]));
+                self.bytes.extend(edges(rule.bytes));
+            }
+        }
+        let Some(release) = release_of(scenario) else { return };
         for rules in
             readings(scenario.han_rules.as_deref(), release, HanRules::read).flat_map(|file| file.collectives)
         {

@@ -38,7 +38,7 @@ impl Rules {
 #[derive(Args)]
 struct KindFlag {
     /// What the files are [default: told from their content]
-    #[arg(long, value_name = "han|tuned|ml|mca-params|script")]
+    #[arg(long, value_name = "han|tuned|ml|mca-params|script|nccl-conf|nccl-tuner")]
     kind: Option<Named<Kind>>,
 }
 
@@ -60,10 +60,10 @@ fn report_with_source(diagnostics: &[Diagnostic]) {
 #[command(after_help = "Example:
   collsim rules check han.conf tuned.conf mca-params.conf --library ompi-4.1.8")]
 pub struct Check {
-    /// Rule files, coll/ml configurations, MCA parameter files or scripts of `export` lines
+    /// Rule files, coll/ml configurations, MCA parameter files, nccl.conf, tuner CSV or scripts of `export` lines
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The release that reads them [default: ompi-5.0; ompi-1.10 for coll/ml]
+    /// The release that reads them [default: ompi-5.0; ompi-1.10 for coll/ml; nccl for NCCL's files]
     #[arg(long, value_name = "NAME")]
     library: Option<String>,
     #[command(flatten)]
@@ -125,6 +125,11 @@ impl Convert {
     fn execute(self) -> Result<ExitCode> {
         let (path, format) = (&self.file, self.to.map(|Named(format)| format));
         let (kind, bytes) = (self.kind.of(path)?, read_bytes(path)?);
+        if kind.is_for_nccl() {
+            return Err(
+                Diagnostic::error(format!("{} has no other format", kind.description())).in_file(path)
+            );
+        }
         let library = self.library.as_deref().unwrap_or(if rules::tuned::is_json(&bytes) {
             "ompi-6.0"
         } else {

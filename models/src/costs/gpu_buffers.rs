@@ -93,3 +93,32 @@ impl Costs {
         Path { terms: self.gpu_buffer_terms + STAGING_TERMS, ps_per_byte, ..Path::default() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Binding, Buffers, Bytes, Cluster, MapBy, Placement, Transport};
+
+    /// GB/s that a large message reaches alone on two nodes of two GPUs.
+    fn rate(gpu: &str, to: Rank, via: Transport) -> f64 {
+        let node = r#"cores_per_numa: 2, gpus: [(), ()], memory: "30 GB/s", pcie: (rate: "25 GB/s"), nic: (rate: "20 GB/s")"#;
+        let machine = Machine::from_ron(&format!("(node: ({node}, gpu: ({gpu})))")).unwrap();
+        let binding = Binding { buffers: Buffers::Gpu, ..Binding::default() };
+        let cluster =
+            Cluster::new(machine.into(), Placement::even(2, 2, MapBy::Core).unwrap(), &binding).unwrap();
+        let (costs, mut hops) = (Costs::new(cluster.into(), Bytes(1 << 30)).unwrap(), Vec::new());
+        let path = costs.path(&Transfer { from: 0, to, bytes: 1 << 20, synchronous: false, via }, &mut hops);
+        (1000.0 / hops.iter().map(|hop| hop.ps_per_byte).fold(path.ps_per_byte, f64::max)).round()
+    }
+
+    #[test]
+    fn a_message_takes_the_best_way_between_two_gpus() {
+        let nvlink = r#"nvlink: (wiring: Mesh, links: 4, rate: "20 GB/s")"#;
+        assert_eq!(rate(nvlink, 1, Transport::Mpi), 80.0);
+        assert_eq!(rate(r#"through_host: "9 GB/s""#, 1, Transport::Mpi), 9.0);
+        assert_eq!(rate(nvlink, 2, Transport::Mpi), 20.0);
+        // Host memory is written and read: by a staged message, and by a copy between two ranks.
+        assert_eq!(rate("network: (direct: false)", 2, Transport::Mpi), 15.0);
+        assert_eq!(rate(nvlink, 1, Transport::MpiOnHost), 15.0);
+    }
+}

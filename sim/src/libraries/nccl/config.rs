@@ -7,9 +7,10 @@ use collsim_models::diagnostic::{read_bytes, read_text};
 use collsim_models::{Diagnostic, Result};
 
 use crate::libraries::Settings;
-use crate::rules::mca::{Assignments, read_script};
+use crate::rules::Kind;
+use crate::rules::mca::{Assignments, ENV_PREFIX, read_script};
 use crate::rules::nccl::tuner::{self, Rules};
-use crate::rules::nccl::{PREFIX, Variables, Version, read_conf};
+use crate::rules::nccl::{Variables, Version, read_conf};
 
 pub struct Config {
     pub variables: Variables,
@@ -39,15 +40,13 @@ impl Environment {
 }
 
 impl Config {
-    /// The environment beats scripts, a later script beats an earlier one, and all beat `.conf` files.
+    /// The environment beats scripts, a later script beats an earlier one, and all beat `nccl.conf`.
     pub fn read(version: Version, settings: &Settings, diagnostics: &mut Vec<Diagnostic>) -> Result<Config> {
         let mut environment = Environment::default();
         environment.0.extend(settings.env.iter().map(|(name, value)| (name.clone(), (value.clone(), None))));
-        let (mut confs, scripts): (Vec<_>, Vec<_>) = settings
-            .env_files
-            .iter()
-            .cloned()
-            .partition(|path| path.extension().is_some_and(|end| end == "conf"));
+        let (mut confs, scripts): (Vec<_>, Vec<_>) = settings.env_files.iter().cloned().partition(|path| {
+            Kind::recognise(path, &read_bytes(path).unwrap_or_default()) == Some(Kind::NcclConf)
+        });
         for path in scripts.iter().rev() {
             environment.fill_from(path, read_script(&read_text(path)?, &settings.env), diagnostics);
         }
@@ -74,12 +73,11 @@ impl Config {
             };
             diagnostics.extend(variables.set(name, value).map_err(located)?.map(located));
         }
-        let others =
-            environment.0.keys().filter(|name| !name.starts_with(PREFIX) && *name != "CUDA_VISIBLE_DEVICES");
+        let open_mpi = environment.0.keys().filter(|name| name.starts_with(ENV_PREFIX));
         let others: Vec<&str> =
-            others.map(String::as_str).chain(settings.mca.iter().map(|set| &*set.0)).collect();
+            open_mpi.chain(settings.mca.iter().map(|set| &set.0)).map(String::as_str).collect();
         if !others.is_empty() {
-            diagnostics.push(Diagnostic::note(format!("NCCL itself does not read {}", others.join(", "))));
+            diagnostics.push(Diagnostic::warning(format!("NCCL does not read {}", others.join(", "))));
         }
         let files = [&settings.han_rules, &settings.tuned_rules, &settings.ml_config];
         for file in files.into_iter().flatten().chain(&settings.mca_files) {

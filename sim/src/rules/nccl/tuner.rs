@@ -13,6 +13,9 @@ use super::variables::leading_integer;
 use super::{Algorithm, Function};
 use crate::rules::{Reading, Span};
 
+/// The variable that names the file.
+pub const FILE_VARIABLE: &str = "NCCL_TUNER_CONFIG_FILE";
+
 const REQUIRED_FIELDS: usize = 8;
 const MOST_FIELDS: usize = 10;
 /// The plugin takes a longer line for several.

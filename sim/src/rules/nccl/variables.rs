@@ -276,7 +276,12 @@ impl Variables {
 
     /// Takes one variable. Fails where NCCL would, and reports what it would misread or what is not modelled.
     pub fn set(&mut self, name: &str, value: &str) -> Result<Option<Diagnostic>> {
-        let Some(short) = name.strip_prefix(PREFIX) else { return Ok(None) };
+        let Some(short) = name.strip_prefix(PREFIX) else {
+            let is_for_the_network =
+                ["FI_", "OFI_NCCL_", "UCX_", "SHARP_"].iter().any(|prefix| name.starts_with(prefix));
+            return Ok(is_for_the_network
+                .then(|| Diagnostic::warning(format!("{name} is not modelled, and is ignored"))));
+        };
         if let Some((_, series)) =
             LATE_COMERS.iter().find(|late| late.0 == short && !self.version.since(late.1, 0))
         {

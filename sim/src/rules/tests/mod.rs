@@ -15,6 +15,7 @@ fn check(kind: Kind, bytes: &[u8], release: Release) -> Vec<Diagnostic> {
         Kind::Tuned => TunedRules::check(bytes, release).diagnostics,
         Kind::Ml => MlConfig::check(bytes, release).diagnostics,
         Kind::McaParams => mca::read_param_file(bytes).diagnostics,
-        Kind::Script => mca::read_script(&String::from_utf8_lossy(bytes), &[]).diagnostics,
+        Kind::NcclConf | Kind::NcclTuner => unreachable!("NCCL's files have tests of their own"),
+        Kind::Script | Kind::NcclScript => mca::read_script(&String::from_utf8_lossy(bytes), &[]).diagnostics,
     }
 }

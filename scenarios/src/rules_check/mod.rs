@@ -1,5 +1,7 @@
 //! Checks a configuration file of any kind against the library that would read it.
 
+mod nccl;
+
 use std::path::{Path, PathBuf};
 
 use collsim_models::diagnostic::{read_bytes, read_text};
@@ -8,6 +10,7 @@ use collsim_sim::libraries::{self, Settings};
 use collsim_sim::rules::han::HanRules;
 use collsim_sim::rules::mca::{self, Assignments};
 use collsim_sim::rules::ml::MlConfig;
+use collsim_sim::rules::nccl::Version;
 use collsim_sim::rules::tuned::TunedRules;
 use collsim_sim::rules::{Kind, Reading, Release, has_errors};
 
@@ -56,10 +59,17 @@ pub fn kind_of(path: &Path, given: Option<Kind>) -> Result<Kind> {
 
 /// The library that reads a kind of file if the user names none.
 pub fn default_library(kind: Kind) -> &'static str {
-    if kind == Kind::Ml { "ompi-1.10" } else { DEFAULT_LIBRARY }
+    match kind {
+        Kind::Ml => "ompi-1.10",
+        _ if kind.is_for_nccl() => "nccl",
+        _ => DEFAULT_LIBRARY,
+    }
 }
 
 pub fn check(path: &Path, kind: Kind, library: &str) -> Result<Checked> {
+    if let Some(version) = Version::of_library(library) {
+        return nccl::check(path, kind, version?);
+    }
     let (mut release, note) = Release::nearest(library)?;
     let mut diagnostics = Vec::from_iter(note);
     let kept = match kind {
@@ -76,13 +86,9 @@ pub fn check(path: &Path, kind: Kind, library: &str) -> Result<Checked> {
             diagnostics = parameters(mca::read_param_file(&read_bytes(path)?), &settings, library)?;
             true
         }
-        Kind::Script => {
-            // All that a script can count on in any login shell.
-            let env = Vec::from_iter(
-                ["HOME", "PWD", "USER"]
-                    .into_iter()
-                    .filter_map(|name| Some((name.into(), std::env::var(name).ok()?))),
-            );
+        Kind::NcclConf | Kind::NcclTuner => return Err(not_read_by("Open MPI", path, kind)),
+        Kind::Script | Kind::NcclScript => {
+            let env = login_variables();
             let script = mca::read_script(&read_text(path)?, &env);
             diagnostics = parameters(
                 script,
@@ -92,14 +98,39 @@ pub fn check(path: &Path, kind: Kind, library: &str) -> Result<Checked> {
             true
         }
     };
-    let own = Some(path.display().to_string());
-    diagnostics.sort_by_key(|found| (found.file != own, found.file.clone(), found.line));
-    let outcome = match (kept, has_errors(&diagnostics)) {
-        (false, _) => Outcome::Dropped,
-        (true, true) => Outcome::Faulty,
-        (true, false) => Outcome::Accepted,
-    };
-    Ok(Checked { path: path.into(), kind, library: format!("ompi-{release}"), outcome, diagnostics })
+    Ok(Checked::new(path, kind, format!("ompi-{release}"), kept, diagnostics))
+}
+
+impl Checked {
+    fn new(
+        path: &Path,
+        kind: Kind,
+        library: String,
+        kept: bool,
+        mut diagnostics: Vec<Diagnostic>,
+    ) -> Checked {
+        let own = Some(path.display().to_string());
+        diagnostics.sort_by_key(|found| (found.file != own, found.file.clone(), found.line));
+        let outcome = match (kept, has_errors(&diagnostics)) {
+            (false, _) => Outcome::Dropped,
+            (true, true) => Outcome::Faulty,
+            (true, false) => Outcome::Accepted,
+        };
+        Checked { path: path.into(), kind, library, outcome, diagnostics }
+    }
+}
+
+fn not_read_by(library: &str, path: &Path, kind: Kind) -> Diagnostic {
+    let error = Diagnostic::error(format!("{library} does not read {}", kind.description()));
+    error.in_file(path).help(format!("use --library {}", default_library(kind)))
+}
+
+/// All that a script can count on in any login shell.
+fn login_variables() -> Vec<(String, String)> {
+    ["HOME", "PWD", "USER"]
+        .into_iter()
+        .filter_map(|name| Some((name.into(), std::env::var(name).ok()?)))
+        .collect()
 }
 
 /// Returns whether the library keeps the file.
