@@ -40,7 +40,10 @@ type Sign = fn(&str) -> bool;
 /// The first sign that any line shows decides.
 const SIGNS: &[(Kind, Sign)] = &[
     (Kind::Tuned, |line| line.starts_with(VERSION_PREFIX)),
-    (Kind::NcclTuner, |line| numbers(line) >= 2 && line.split([',', ';', '\t']).any(names_nccl_protocol)),
+    (Kind::NcclTuner, |line| {
+        line.contains(|c: char| c.is_ascii_digit())
+            && line.split([',', ';', '\t']).skip(3).any(names_nccl_protocol)
+    }),
     (Kind::Script, |line| line.starts_with("export ") || line.to_uppercase().starts_with(ENV_PREFIX)),
     (Kind::Ml, |line| {
         line.starts_with(['[', '<']) && line[1..].trim_start().starts_with(char::is_alphabetic)
