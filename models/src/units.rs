@@ -39,6 +39,12 @@ impl Time {
         Time((picoseconds + 0.5) as u64)
     }
 
+    /// How long `bytes` take, of which there are fewer than 2^63.
+    #[inline]
+    pub fn of_bytes(bytes: u64, ps_per_byte: f64) -> Time {
+        Time::from_ps(bytes.cast_signed() as f64 * ps_per_byte)
+    }
+
     pub fn as_us(self) -> f64 {
         self.0 as f64 / 1e6
     }

@@ -70,7 +70,7 @@ fn marked_time(point: &Point) -> Cell {
 
 fn shortcut_note(results: &Results) -> Option<String> {
     let used = results.points.iter().any(|point| !point.shortcuts.is_empty());
-    used.then(|| "~ extrapolated from a steady state; --exact simulates every event".into())
+    used.then(|| "~ a shortcut was used; --exact simulates every event".into())
 }
 
 /// Groups in the order in which they first occur.

@@ -42,6 +42,8 @@ pub enum Shortcut {
     SteadyState,
     /// Back-to-back calls were simulated only until they repeated.
     RepeatedCalls,
+    /// Under heavy contention, rates were re-solved once for many nearly simultaneous changes.
+    BatchedRates,
 }
 
 /// The prediction for one case.
@@ -130,7 +132,11 @@ impl Case<'_> {
             }
         };
         let fewer_calls = method.benchmark == Benchmark::NcclTests && counts.peek().is_some();
-        let shortcuts = [(sampled, Shortcut::SteadyState), (fewer_calls, Shortcut::RepeatedCalls)];
+        let shortcuts = [
+            (sampled, Shortcut::SteadyState),
+            (fewer_calls, Shortcut::RepeatedCalls),
+            (finished.batched_rates, Shortcut::BatchedRates),
+        ];
         let arguments = self.call.arguments(self.call.spec().root);
         Ok(Point {
             variant: setup.label(),
@@ -168,7 +174,7 @@ impl Case<'_> {
             // A library remembers earlier calls, so each run opens it afresh.
             let library = self.setup.library.open(&self.cluster)?;
             let (seed, interrupt) = (self.setup.scenario.seed.unwrap_or(0), effort.interrupt.clone());
-            let options = Options { detail, seed, sampling, interrupt };
+            let options = Options { detail, seed, sampling, batches_rates: !effort.exact, interrupt };
             engine::simulate(&self.cluster, &Timed { library: &*library, call: &self.call, method }, options)
         };
         if effort.exact {

@@ -34,7 +34,7 @@ impl Overhead {
         if self.ps_per_byte == 0.0 {
             self.fixed
         } else {
-            self.fixed + Time::from_ps(bytes as f64 * self.ps_per_byte)
+            self.fixed + Time::of_bytes(bytes, self.ps_per_byte)
         }
     }
 }

@@ -38,8 +38,8 @@ pub use group::Group;
 pub use record::{Choice, Decision, Detail, Hazard, HazardKind, Record};
 use repeat::Steps;
 pub use repeat::{EDGE_STEPS, Loop, Sampling};
-use runtime::Fork;
 pub use runtime::{Deadlock, Finished, Runtime, Task};
+use runtime::{Fork, Progress, Wait};
 
 /// Picks and runs an algorithm for a call: a library on one communicator. Algorithms that are built
 /// from other collectives take one, which makes selection re-entrant.
@@ -126,35 +126,50 @@ impl<'a> Comm<'a> {
 
     #[inline]
     pub fn isend_as(&self, mode: SendMode, to: Rank, data: Buf) -> Request {
-        let runtime = self.runtime;
-        let (source, destination) = (self.world_rank, self.group.world_rank(to));
-        if self.transport != Transport::SharedSegment && self.decision != UNRECORDED {
+        let envelope = self.address(to, data);
+        self.runtime.executor.borrow_mut().send(
+            self.runtime.current.get(),
+            envelope,
+            data,
+            mode,
+            self.transport,
+        )
+    }
+
+    /// Also records the message.
+    #[inline(always)]
+    fn address(&self, to: Rank, data: Buf) -> Envelope {
+        let (runtime, source, destination) = (self.runtime, self.world_rank, self.group.world_rank(to));
+        if !matches!(self.transport, Transport::SharedSegment) && self.decision != UNRECORDED {
             runtime.messages.set(runtime.messages.get() + 1);
             if runtime.detail == Detail::Messages {
-                runtime.recorder.borrow_mut().record.sends[source as usize].push((destination, data.bytes()));
+                runtime.list_message(source, destination, data.bytes());
             }
         }
-        let envelope = Envelope { source, destination, tag: self.tag };
-        runtime.executor.borrow_mut().send(runtime.current.get(), envelope, data, mode, self.transport)
+        Envelope { source, destination, tag: self.tag }
+    }
+
+    #[inline(always)]
+    fn expected_from(&self, from: Rank) -> Envelope {
+        Envelope { source: self.group.world_rank(from), destination: self.world_rank, tag: self.tag }
     }
 
     #[inline]
     pub fn irecv(&self, from: Rank, room: Buf) -> Request {
-        let envelope =
-            Envelope { source: self.group.world_rank(from), destination: self.world_rank, tag: self.tag };
-        self.runtime.executor.borrow_mut().receive(self.runtime.current.get(), envelope, room)
+        self.runtime.executor.borrow_mut().receive(self.runtime.current.get(), self.expected_from(from), room)
     }
 
     /// Waits for an array, slice or vector of requests.
-    #[inline]
-    pub fn wait_all<R: AsRef<[Request]>>(&self, requests: R) -> impl Future<Output = ()> + use<'a, R> {
-        let runtime = self.runtime;
-        poll_fn(move |_| {
-            let requests = requests.as_ref();
-            let done = requests.is_empty()
-                || runtime.executor.borrow_mut().wait_all(runtime.current.get(), requests);
-            if done { Poll::Ready(()) } else { Poll::Pending }
-        })
+    #[inline(always)]
+    pub fn wait_all<R: AsRef<[Request]> + Unpin>(
+        &self,
+        requests: R,
+    ) -> impl Future<Output = ()> + use<'a, R> {
+        Wait {
+            runtime: self.runtime,
+            progress: if requests.as_ref().is_empty() { Progress::Over } else { Progress::Posted },
+            requests,
+        }
     }
 
     #[inline]
@@ -185,13 +200,21 @@ impl<'a> Comm<'a> {
     }
 
     /// Posts the receive, then the send, and waits for both.
-    #[inline]
+    #[inline(always)]
     pub fn sendrecv(&self, to: Rank, data: Buf, from: Rank, room: Buf) -> impl Future<Output = ()> + use<'a> {
-        self.wait_all([self.irecv(from, room), self.isend(to, data)])
+        let (runtime, envelopes) = (self.runtime, [self.address(to, data), self.expected_from(from)]);
+        let open = runtime.executor.borrow_mut().sendrecv(
+            runtime.current.get(),
+            envelopes,
+            [&data, &room],
+            self.transport,
+        );
+        let progress = if open.is_some() { Progress::Suspending } else { Progress::Over };
+        Wait { runtime, requests: open.unwrap_or([Request(0); 2]), progress }
     }
 
     /// Sends to and receives from the same peer.
-    #[inline]
+    #[inline(always)]
     pub fn exchange(&self, peer: Rank, data: Buf, room: Buf) -> impl Future<Output = ()> + use<'a> {
         self.sendrecv(peer, data, peer, room)
     }
@@ -220,10 +243,8 @@ impl<'a> Comm<'a> {
         let request = work.and_then(|work| {
             runtime.executor.borrow_mut().work(strand, self.world_rank, work, self.transport)
         });
-        poll_fn(move |_| match request {
-            Some(request) if !runtime.executor.borrow_mut().wait_all(strand, &[request]) => Poll::Pending,
-            _ => Poll::Ready(()),
-        })
+        let progress = if request.is_some() { Progress::Posted } else { Progress::Over };
+        Wait { runtime, requests: [request.unwrap_or(Request(0))], progress }
     }
 
     /// Temporary memory of the size and element type of `like`, until the guard is dropped.
@@ -255,7 +276,8 @@ impl<'a> Comm<'a> {
     /// The steps `0..times` of a loop whose steps all do the same with other data, such as the segments
     /// of a pipeline or the laps of a ring.
     ///
-    /// The engine may leave out steps in the middle and extrapolate. So all ranks that talk within the
+    /// The engine may run only the first and last [`EDGE_STEPS`] and a sample between, and extrapolate.
+    /// So all ranks that talk within the
     /// loop must repeat equally often, a message sent in step `k` must be for the peer's step `k` or a
     /// fixed few steps away, and buffers must be found from the step number alone.
     #[inline]

@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Waker};
 
 use collsim_models::{Rank, Time};
 
-use super::executor::{Executor, Processor, Strand, Unmatched};
+use super::executor::{Executor, Processor, Request, Strand, Unmatched};
 use super::record::{Detail, Record, Recorder};
 use super::repeat::{Loop, LoopLog, Sampling};
 use super::{Comm, Group, Space};
@@ -69,6 +69,8 @@ pub struct Finished {
     pub timers: Vec<Time>,
     /// The loops that were long enough to be sampled.
     pub loops: Vec<Loop>,
+    /// Whether the engine put off re-solving rates.
+    pub batched_rates: bool,
 }
 
 impl Finished {
@@ -103,6 +105,11 @@ impl Runtime {
 
     pub fn sampling(self, sampling: Sampling) -> Runtime {
         Runtime { sampling, ..self }
+    }
+
+    #[cold]
+    pub(super) fn list_message(&self, source: Rank, destination: Rank, bytes: u64) {
+        self.recorder.borrow_mut().record.sends[source as usize].push((destination, bytes));
     }
 
     pub(super) fn set_timer(&self, rank: Rank, time: Time) {
@@ -155,6 +162,7 @@ impl Runtime {
             ends,
             timers: self.timers.take(),
             loops: self.loops.loops(),
+            batched_rates: false,
         })
     }
 
@@ -183,6 +191,42 @@ impl Runtime {
         }
         children.push(child);
         Strand(self.world.size() + children.len() as u32 - 1)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Progress {
+    /// The executor has yet to hear of the wait.
+    Posted,
+    /// It has, but the task has not yet given way.
+    Suspending,
+    Suspended,
+    Over,
+}
+
+/// A wait for all of some requests.
+pub(super) struct Wait<'r, R> {
+    pub runtime: &'r Runtime,
+    pub requests: R,
+    pub progress: Progress,
+}
+
+impl<R: AsRef<[Request]> + Unpin> Future for Wait<'_, R> {
+    type Output = ();
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<()> {
+        let (Runtime { executor, current, .. }, requests) = (self.runtime, self.requests.as_ref());
+        match self.progress {
+            Progress::Over => {}
+            Progress::Suspended => executor.borrow_mut().resume(current.get(), requests),
+            Progress::Posted if executor.borrow_mut().wait_all(current.get(), requests) => {}
+            Progress::Posted | Progress::Suspending => {
+                self.progress = Progress::Suspended;
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(())
     }
 }
 

@@ -51,6 +51,10 @@ impl Share {
         Share { crossings, flows: 0, limit, rate: 0.0, bottleneck: NONE, state: State::Kept }
     }
 
+    pub fn awaits_solve(&self) -> bool {
+        self.state != State::Kept
+    }
+
     /// The rate that the route's limit and the links it has to itself allow, and which of them binds.
     /// Calls `shared` with each other link.
     #[inline]
@@ -147,12 +151,25 @@ impl Solver {
         }
     }
 
-    /// Makes the rates fair again, and calls `changed` for each route that may have a new one.
     #[inline]
-    pub fn solve(&mut self, shares: &mut [Share], links: &Links, mut changed: impl FnMut(u32, &Share)) {
-        if self.disturbed.is_empty() {
-            return;
-        }
+    pub fn is_disturbed(&self) -> bool {
+        !self.disturbed.is_empty()
+    }
+
+    /// Makes the rates fair again, calls `changed` for each route that may have a new one, and returns
+    /// their number.
+    pub fn solve(
+        &mut self,
+        shares: &mut [Share],
+        links: &Links,
+        mut changed: impl FnMut(u32, &Share),
+    ) -> usize {
+        // A route can have emptied while the solve was put off.
+        self.solving.retain(|&route| {
+            let share = &mut shares[route as usize];
+            share.state = if share.flows > 0 { State::Rising } else { State::Kept };
+            share.flows > 0
+        });
         self.take_in_held(shares, links, false);
         for round in 1.. {
             self.survey(shares, links);
@@ -167,10 +184,12 @@ impl Solver {
                 self.take_in_held(shares, links, true);
             }
         }
+        let solved = self.solving.len();
         for route in self.solving.drain(..) {
             shares[route as usize].state = State::Kept;
             changed(route, &shares[route as usize]);
         }
+        solved
     }
 
     /// Takes in the routes whose bottleneck is a disturbed link, and if `onwards` disturbs their links too.
@@ -280,6 +299,23 @@ impl Solver {
         }
         self.solving.len() > before
     }
+}
+
+/// Gives a newly attached route a rate to go on with: that of a route held back by one of its links.
+pub fn guess_rate(route: u32, shares: &mut [Share], links: &Links) {
+    const NEIGHBOURS_ASKED: usize = 4;
+    let share = shares[route as usize];
+    let mut guess = (share.limit, NONE);
+    for crossing in links.of(share.crossings) {
+        let link = crossing.link;
+        let others = links.users(link).filter(|other| other.route != route).take(NEIGHBOURS_ASKED);
+        let held = others.map(|other| &shares[other.route as usize]).find(|other| other.bottleneck == link);
+        let rate = held.map_or(1.0 / (crossing.ps_per_byte * f64::from(share.flows)), |other| other.rate);
+        if rate < guess.0 {
+            guess = (rate, link);
+        }
+    }
+    (shares[route as usize].rate, shares[route as usize].bottleneck) = guess;
 }
 
 #[inline]

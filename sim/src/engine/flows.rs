@@ -5,23 +5,58 @@
 //! touches only the route, however many flows it has.
 
 use collsim_models::Time;
-use collsim_models::costs::{Hop, Path, PathKey};
+use collsim_models::costs::{Costs, Delivery, Hop, Path, PathKey, Terms};
 use rustc_hash::FxHashMap;
 
-use super::fair_share::{Share, Solver};
+use super::fair_share::{Share, Solver, guess_rate};
 use super::links::Links;
 use super::pool::{NONE, Pool};
 
-/// Unused routes are forgotten when there are more routes than this, and twice as many as were in use.
+/// Unused routes are forgotten when there are more routes than this, and half again as many as were in use.
 const REMEMBERED_ROUTES: usize = 2048;
 
 /// Bytes per picosecond. Stands in for no limit at all, which would make the virtual clock undefined.
 const FASTEST: f64 = 1e18;
 
-pub struct Route {
+/// After a solve of more routes than this, the next may be put off.
+const CHEAP_SOLVE: usize = 24;
+
+/// By at most this share of the duration of any flow that has started or ended meanwhile.
+const PATIENCE: f64 = 0.005;
+
+/// What every message on a route pays.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tariff {
     pub path: Path,
-    /// Whether it crosses any link that others could use.
-    pub competes: bool,
+    pub terms: Terms,
+    /// From the meeting of both sides of a rendezvous until its data drains.
+    pub lead: Time,
+    /// Whether messages drain as flows. If not, nothing can slow them down.
+    pub is_flow: bool,
+    /// Whether they queue at a NIC or for the receiver's processor.
+    pub takes_turns: bool,
+}
+
+impl Tariff {
+    #[inline]
+    pub fn new(costs: &Costs, path: Path, hops: &[Hop]) -> Tariff {
+        let terms = *costs.terms(path.terms);
+        Tariff {
+            path,
+            terms,
+            lead: path.latency
+                * if terms.delivery == (Delivery::Rendezvous { handshake: true }) { 2 } else { 1 },
+            is_flow: !hops.is_empty() || terms.delivery == Delivery::Acknowledged,
+            takes_turns: terms.copier_ps_per_byte > 0.0 || (terms.gap > Time::ZERO && path.gate.is_some()),
+        }
+    }
+}
+
+struct Route {
+    tariff: Tariff,
+    key: PathKey,
+    /// Size of the flow that started last.
+    recent_bytes: f64,
     /// Messages that hold its number.
     users: u32,
     /// Its flows, linked in the order in which they end.
@@ -65,6 +100,8 @@ struct Flow {
 
 pub struct Flows {
     by_key: FxHashMap<PathKey, u32>,
+    /// Neighbouring ranks tend to ask for the same route one after another.
+    last_asked: (PathKey, u32),
     forget_at: usize,
     routes: Pool<Route>,
     /// By route. `Share::flows` lags behind `Route::flows` until the next rebalance.
@@ -75,11 +112,22 @@ pub struct Flows {
     solver: Solver,
     changed: Vec<u32>,
     hops: Vec<Hop>,
+    may_batch: bool,
+    has_batched: bool,
+    last_solve: usize,
+    /// When the solve that has been put off is due.
+    solve_at: Time,
 }
 
 impl Flows {
-    pub fn new(links: u32) -> Flows {
+    /// With `may_batch`, changes in a large web of contention are solved together a little later.
+    pub fn new(links: u32, may_batch: bool) -> Flows {
         Flows {
+            last_asked: (PathKey::default(), NONE),
+            may_batch,
+            has_batched: false,
+            last_solve: 0,
+            solve_at: Time::NEVER,
             by_key: FxHashMap::default(),
             forget_at: REMEMBERED_ROUTES,
             routes: Pool::default(),
@@ -92,9 +140,13 @@ impl Flows {
         }
     }
 
-    #[inline]
-    pub fn route(&self, route: u32) -> &Route {
-        &self.routes[route]
+    #[inline(always)]
+    pub fn tariff(&self, route: u32) -> &Tariff {
+        &self.routes[route].tariff
+    }
+
+    pub fn has_batched(&self) -> bool {
+        self.has_batched
     }
 
     pub fn any_draining(&self) -> bool {
@@ -102,14 +154,14 @@ impl Flows {
     }
 
     /// The number of the route with this key, valid until it is given back with [`Flows::let_go`].
-    #[inline]
-    pub fn hold(&mut self, key: PathKey, path: impl FnOnce(&mut Vec<Hop>) -> Path) -> u32 {
-        let route = match self.by_key.get(&key) {
-            Some(&route) => route,
-            None => self.add_route(key, path),
-        };
-        self.routes[route].users += 1;
-        route
+    #[inline(always)]
+    pub fn hold(&mut self, key: PathKey, tariff: impl FnOnce(&mut Vec<Hop>) -> Tariff) -> (u32, &Tariff) {
+        if self.last_asked.0 != key || self.last_asked.1 == NONE {
+            self.last_asked = (key, self.find_route(key, tariff));
+        }
+        let route = &mut self.routes[self.last_asked.1];
+        route.users += 1;
+        (self.last_asked.1, &route.tariff)
     }
 
     #[inline]
@@ -118,15 +170,19 @@ impl Flows {
     }
 
     #[inline(never)]
-    fn add_route(&mut self, key: PathKey, path: impl FnOnce(&mut Vec<Hop>) -> Path) -> u32 {
+    fn find_route(&mut self, key: PathKey, tariff: impl FnOnce(&mut Vec<Hop>) -> Tariff) -> u32 {
+        if let Some(&route) = self.by_key.get(&key) {
+            return route;
+        }
         if self.routes.len() >= self.forget_at {
             self.forget_unused_routes();
         }
         self.hops.clear();
-        let path = path(&mut self.hops);
+        let tariff = tariff(&mut self.hops);
         let route = self.routes.insert(Route {
-            path,
-            competes: !self.hops.is_empty(),
+            tariff,
+            key,
+            recent_bytes: 0.0,
             users: 0,
             first: NONE,
             last: NONE,
@@ -137,7 +193,8 @@ impl Flows {
             alarm: Time::NEVER,
             changed: false,
         });
-        let share = Share::new(self.links.store(route, &self.hops), path.ps_per_byte.recip().min(FASTEST));
+        let share =
+            Share::new(self.links.store(route, &self.hops), tariff.path.ps_per_byte.recip().min(FASTEST));
         match self.shares.get_mut(route as usize) {
             Some(reused) => *reused = share,
             None => self.shares.push(share),
@@ -146,16 +203,19 @@ impl Flows {
         route
     }
 
+    /// The pool is full, so every number is a route. Going by number keeps neighbours together in memory.
     fn forget_unused_routes(&mut self) {
-        self.by_key.retain(|_, &mut route| {
-            let in_use = self.routes[route].users > 0 || self.routes[route].changed;
-            if !in_use {
-                self.links.release(self.shares[route as usize].crossings);
-                self.routes.release(route);
+        self.by_key.clear();
+        for (number, share) in (0..self.shares.len() as u32).zip(&self.shares).rev() {
+            let route = &self.routes[number];
+            if route.users > 0 || route.changed || share.awaits_solve() {
+                self.by_key.insert(route.key, number);
+            } else {
+                self.links.release(share.crossings);
+                self.routes.release(number);
             }
-            in_use
-        });
-        self.forget_at = self.forget_at.max(2 * self.routes.len());
+        }
+        self.forget_at = self.forget_at.max(self.routes.len() * 3 / 2);
     }
 
     /// Starts a flow under a number of the caller's, which should be small.
@@ -170,7 +230,8 @@ impl Flows {
             route.served = 0.0;
         }
         route.flows += 1;
-        let ends_at = route.served + bytes as f64;
+        route.recent_bytes = bytes.cast_signed() as f64;
+        let ends_at = route.served + route.recent_bytes;
         // Flows of equal size end in the order of their starts, so the walk is rare.
         let (mut before, mut after) = (route.last, NONE);
         if self.flows.get(before as usize).is_some_and(|last| last.ends_at > ends_at) {
@@ -197,6 +258,9 @@ impl Flows {
     /// Answers an event of the route. If this returns true, call [`Flows::pop_ended`] until it runs dry.
     #[inline]
     pub fn ring(&mut self, number: u32, now: Time) -> bool {
+        if number == NONE {
+            return false;
+        }
         let route = &mut self.routes[number];
         let is_current = route.alarm == now;
         if is_current {
@@ -224,10 +288,11 @@ impl Flows {
         Some(ended)
     }
 
-    /// Re-solves the rates after all changes at one time, and asks for the events that this needs.
+    /// Re-solves the rates after all changes at one time, and asks for the events that this needs. One
+    /// for route `NONE` only brings the next call.
     #[inline]
     pub fn rebalance(&mut self, now: Time, mut set_alarm: impl FnMut(Time, u32)) {
-        if self.changed.is_empty() {
+        if self.changed.is_empty() && now < self.solve_at {
             return;
         }
         for &route in &self.changed {
@@ -238,18 +303,41 @@ impl Flows {
                 _ => {}
             }
         }
+        let batching = self.may_batch && self.last_solve > CHEAP_SOLVE;
+        let mut shortest = f64::INFINITY;
         for number in self.changed.drain(..) {
             let (route, share) = (&mut self.routes[number], &mut self.shares[number as usize]);
             route.changed = false;
-            let same_count = std::mem::replace(&mut share.flows, route.flows) == route.flows;
+            let before = std::mem::replace(&mut share.flows, route.flows);
+            let settled =
+                before == route.flows || (route.flows > 0 && self.solver.recount(number, share, &self.links));
+            if batching && !settled {
+                if before == 0 {
+                    guess_rate(number, &mut self.shares, &self.links);
+                }
+                shortest = shortest.min(route.recent_bytes / self.shares[number as usize].rate);
+            }
             if route.flows > 0
-                && (same_count || self.solver.recount(number, share, &self.links))
-                && let Some(time) = route.run_at(share.rate, now, &self.flows)
+                && (settled || batching)
+                && let Some(time) = route.run_at(self.shares[number as usize].rate, now, &self.flows)
             {
                 set_alarm(time, number);
             }
         }
-        self.solver.solve(&mut self.shares, &self.links, |route, share| {
+        if !self.solver.is_disturbed() {
+            self.solve_at = Time::NEVER;
+            return;
+        }
+        let due = if batching { self.solve_at.min(now + Time::from_ps(PATIENCE * shortest)) } else { now };
+        if due > now {
+            if std::mem::replace(&mut self.solve_at, due) != due {
+                set_alarm(due, NONE);
+            }
+            self.has_batched = true;
+            return;
+        }
+        self.solve_at = Time::NEVER;
+        self.last_solve = self.solver.solve(&mut self.shares, &self.links, |route, share| {
             if let Some(time) = self.routes[route].run_at(share.rate, now, &self.flows) {
                 set_alarm(time, route);
             }

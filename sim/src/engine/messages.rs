@@ -3,7 +3,9 @@
 use collsim_models::costs::{Delivery, Path, Terms, Transfer};
 use collsim_models::{Time, Transport};
 use rand::Rng;
+use rand::rngs::SmallRng;
 
+use super::flows::Tariff;
 use super::pool::NONE;
 use super::state::{Engine, Event};
 use crate::comm::{Envelope, Request, SendMode};
@@ -32,6 +34,7 @@ pub struct Message {
     pub envelope: Envelope,
     pub route: u32,
     pub bytes: u64,
+    pub receive_overhead: Time,
     /// By side: when it completes, once that is known, and the strand that waits for it.
     pub done: [Time; 2],
     pub waiter: [u32; 2],
@@ -55,6 +58,7 @@ impl Message {
             envelope,
             route: NONE,
             bytes: 0,
+            receive_overhead: Time::ZERO,
             done: [Time::NEVER; 2],
             waiter: [NONE; 2],
             ready: Time::ZERO,
@@ -81,29 +85,27 @@ impl Engine {
     #[inline(always)]
     fn pair(&mut self, envelope: Envelope, side: Side) -> u32 {
         let messages = &mut self.messages;
-        self.connections.update(envelope, |connection| {
-            let oldest = connection.first_unmatched;
-            if oldest != NONE && !messages[oldest].has(side) {
-                connection.first_unmatched = messages[oldest].next_unmatched;
-                return oldest;
-            }
-            let new = messages.insert(Message::new(envelope, 2));
-            match oldest {
-                NONE => connection.first_unmatched = new,
-                _ => messages[connection.last_unmatched].next_unmatched = new,
-            }
-            connection.last_unmatched = new;
-            new
-        })
+        self.connections.update(
+            envelope,
+            #[inline(always)]
+            |connection| {
+                let oldest = connection.first_unmatched;
+                if oldest != NONE && !messages[oldest].has(side) {
+                    connection.first_unmatched = messages[oldest].next_unmatched;
+                    return oldest;
+                }
+                let new = messages.insert(Message::new(envelope, 2));
+                match oldest {
+                    NONE => connection.first_unmatched = new,
+                    _ => messages[connection.last_unmatched].next_unmatched = new,
+                }
+                connection.last_unmatched = new;
+                new
+            },
+        )
     }
 
-    #[inline]
-    pub(super) fn path_of(&self, message: u32) -> (&Path, &Terms) {
-        let path = &self.flows.route(self.messages[message].route).path;
-        (path, self.costs.terms(path.terms))
-    }
-
-    #[inline]
+    #[inline(always)]
     pub(super) fn post_send(
         &mut self,
         processor: u32,
@@ -114,32 +116,35 @@ impl Engine {
     ) -> u32 {
         let synchronous = mode == SendMode::Synchronous;
         let transfer = Transfer { from: envelope.source, to: envelope.destination, bytes, synchronous, via };
-        let route = self.flows.hold(self.costs.key(&transfer), |hops| self.costs.path(&transfer, hops));
-        let Path { terms, latency, .. } = self.flows.route(route).path;
-        let &Terms { delivery, send, .. } = self.costs.terms(terms);
-        let posted = self.occupy(processor, send.of(bytes));
+        let costs = &self.costs;
+        let (route, tariff) = self
+            .flows
+            .hold(costs.key(&transfer), |hops| Tariff::new(costs, costs.path(&transfer, hops), hops));
+        let (delivery, latency, overhead) =
+            (tariff.terms.delivery, tariff.path.latency, tariff.terms.send.of(bytes));
+        let receive_overhead = tariff.terms.receive.of(bytes);
+        let posted = self.occupy(processor, overhead);
 
         let number = self.pair(envelope, Side::Send);
         let message = &mut self.messages[number];
-        (message.route, message.bytes) = (route, bytes);
+        (message.route, message.bytes, message.receive_overhead) = (route, bytes, receive_overhead);
         match delivery {
             Delivery::Rendezvous { handshake } => {
-                message.ready = message.ready.max(if handshake { posted + latency } else { posted });
+                let ready = message.ready.max(if handshake { posted + latency } else { posted });
                 if message.has(Side::Receive) {
-                    self.meet(number, latency, handshake);
+                    self.launch(number, route, ready);
+                } else {
+                    message.ready = ready;
                 }
             }
-            Delivery::Eager | Delivery::Acknowledged => {
-                message.ready = posted;
-                self.launch(number);
-            }
+            Delivery::Eager | Delivery::Acknowledged => self.launch(number, route, posted),
         }
         number
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn post_receive(&mut self, processor: u32, envelope: Envelope) -> u32 {
-        let posted = self.occupy(processor, Time::ZERO);
+        let posted = self.events.now().max(self.busy_until(processor));
         let number = self.pair(envelope, Side::Receive);
         let message = &mut self.messages[number];
         message.receiver = processor;
@@ -147,123 +152,137 @@ impl Engine {
             message.ready = posted;
             return number;
         }
-        let arrival = message.done[Side::Receive as usize];
-        let (&Path { latency, .. }, &Terms { delivery, .. }) = self.path_of(number);
-        match delivery {
-            Delivery::Rendezvous { handshake } => {
-                self.messages[number].ready = self.messages[number].ready.max(posted);
-                self.meet(number, latency, handshake);
-            }
+        let (route, ready, arrival) = (message.route, message.ready, message.done[Side::Receive as usize]);
+        let tariff = self.flows.tariff(route);
+        match tariff.terms.delivery {
+            Delivery::Rendezvous { .. } => self.launch(number, route, ready.max(posted)),
             Delivery::Acknowledged if arrival != Time::NEVER => {
-                self.complete(number, Side::Send, arrival.max(posted) + latency);
+                self.complete(number, Side::Send, arrival.max(posted) + tariff.path.latency);
             }
             Delivery::Acknowledged | Delivery::Eager => {}
         }
         number
     }
 
-    /// Both sides of a rendezvous are ready. The reply, if any, and then the data cross the path.
-    #[inline]
-    fn meet(&mut self, number: u32, latency: Time, handshake: bool) {
-        let delay = if handshake { latency + latency } else { latency } + self.jitter();
-        self.messages[number].ready += delay;
-        self.launch(number);
-    }
-
-    #[inline]
+    #[inline(always)]
     fn jitter(&mut self) -> Time {
-        self.jitter.as_mut().map_or(Time::ZERO, |(most, random)| Time(random.random_range(0..=most.0)))
+        match &mut self.jitter {
+            None => Time::ZERO,
+            Some((most, random)) => draw(*most, random),
+        }
     }
 
-    /// Whether the message drains as a flow. If not, nothing can slow it down.
+    /// Nothing but the network holds the message back after `ready`. A connection drains one message at a
+    /// time, which is what lets the segments of a pipeline arrive one after another.
     #[inline]
-    fn is_flow(&self, number: u32) -> bool {
-        let route = self.flows.route(self.messages[number].route);
-        let takes_turns = || self.costs.terms(route.path.terms).delivery == Delivery::Acknowledged;
-        route.competes || (route.path.ps_per_byte > 0.0 && takes_turns())
-    }
-
-    /// Puts the message in line. A connection drains one message at a time, which is what lets the
-    /// segments of a pipeline arrive one after another.
-    #[inline]
-    fn launch(&mut self, number: u32) {
-        let Message { envelope, ready, .. } = self.messages[number];
-        if !self.is_flow(number) {
-            return match self.path_of(number).1.copier_ps_per_byte > 0.0 {
+    fn launch(&mut self, number: u32, route: u32, mut ready: Time) {
+        let &Tariff { lead, is_flow, terms: Terms { delivery, copier_ps_per_byte, .. }, .. } =
+            self.flows.tariff(route);
+        if let Delivery::Rendezvous { .. } = delivery {
+            ready += lead + self.jitter();
+        }
+        if !is_flow {
+            return match copier_ps_per_byte > 0.0 {
                 true => self.events.push(ready, Event::Start(number)),
-                false => self.drain_freely(number, ready),
+                false => self.drain_freely(number, route, ready),
             };
         }
-        match self.connections.update(envelope, |line| std::mem::replace(&mut line.last_launched, number)) {
-            NONE => self.take_turn(number, ready),
+        let message = &mut self.messages[number];
+        message.ready = ready;
+        match self
+            .connections
+            .update(message.envelope, |line| std::mem::replace(&mut line.last_launched, number))
+        {
+            NONE => self.take_turn(number, delivery, ready),
             ahead => self.messages[ahead].next_launched = number,
         }
     }
 
-    #[inline]
-    fn take_turn(&mut self, number: u32, time: Time) {
-        if self.path_of(number).1.delivery == Delivery::Eager {
+    #[inline(always)]
+    fn take_turn(&mut self, number: u32, delivery: Delivery, time: Time) {
+        if delivery == Delivery::Eager {
             self.complete(number, Side::Send, time);
         }
         self.events.push(time, Event::Start(number));
     }
 
-    #[inline]
-    fn drain_freely(&mut self, number: u32, start: Time) {
-        let (path, terms) = self.path_of(number);
-        let duration = Time::from_ps((self.messages[number].bytes + terms.header) as f64 * path.ps_per_byte);
-        if terms.delivery == Delivery::Eager {
+    #[inline(always)]
+    fn drain_freely(&mut self, number: u32, route: u32, start: Time) {
+        let &Tariff {
+            path: Path { latency, ps_per_byte, .. }, terms: Terms { delivery, header, .. }, ..
+        } = self.flows.tariff(route);
+        let drained = start + Time::of_bytes(self.messages[number].bytes + header, ps_per_byte);
+        if delivery == Delivery::Eager {
             self.complete(number, Side::Send, start);
         }
-        self.arrive(number, start + duration);
+        self.arrive(number, delivery, latency, drained);
     }
 
     /// The message's data can move, once it has had its turn at the NIC and the copying processor.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&mut self, number: u32) {
-        let now = self.events.now();
-        let Message { bytes, route, receiver, admitted, .. } = self.messages[number];
-        let (&Path { gate, .. }, &Terms { gap, copier_ps_per_byte, header, .. }) = self.path_of(number);
+        let Message { bytes, route, admitted, .. } = self.messages[number];
+        let &Tariff { takes_turns, terms: Terms { header, .. }, .. } = self.flows.tariff(route);
+        if !takes_turns || admitted || self.admit(number) {
+            self.flows.start(route, number, bytes + header, self.events.now());
+        }
+    }
+
+    /// Reserves the message's turn, and returns true if it is a flow that can start now.
+    fn admit(&mut self, number: u32) -> bool {
+        let (now, Message { bytes, route, receiver, .. }) = (self.events.now(), self.messages[number]);
+        let &Tariff {
+            is_flow, path: Path { gate, .. }, terms: Terms { gap, copier_ps_per_byte, .. }, ..
+        } = self.flows.tariff(route);
         let mut start = now;
-        if let Some(gate) = gate.filter(|_| !admitted && gap > Time::ZERO) {
+        if let Some(gate) = gate {
             start = start.max(self.gates[gate as usize]);
             self.gates[gate as usize] = start + gap;
         }
-        if !admitted && copier_ps_per_byte > 0.0 {
-            let copying = Time::from_ps(bytes as f64 * copier_ps_per_byte);
+        if copier_ps_per_byte > 0.0 {
+            let copying = Time::of_bytes(bytes, copier_ps_per_byte);
             start = start.max(self.occupy(receiver, copying) - copying);
         }
-        if !self.is_flow(number) {
-            self.drain_freely(number, start);
+        if !is_flow {
+            self.drain_freely(number, route, start);
         } else if start > now {
             self.messages[number].admitted = true;
             self.events.push(start, Event::Start(number));
-        } else {
-            self.flows.start(route, number, bytes + header, now);
         }
+        is_flow && start == now
     }
 
-    /// The last byte of a flow has drained.
-    #[inline]
-    pub(super) fn drained(&mut self, number: u32) {
+    /// Ends the flows of a route whose last byte has drained.
+    #[inline(always)]
+    pub(super) fn end_flows(&mut self, route: u32) {
         let now = self.events.now();
-        let message = &self.messages[number];
-        if message.is_local_work() {
-            return self.complete(number, Side::Send, now);
+        let &Tariff { path: Path { latency, .. }, terms: Terms { delivery, .. }, .. } =
+            self.flows.tariff(route);
+        while let Some(number) = self.flows.pop_ended(route) {
+            let message = &self.messages[number];
+            if message.is_local_work() {
+                self.complete(number, Side::Send, now);
+                continue;
+            }
+            match message.next_launched {
+                NONE => self.connections.update(message.envelope, |line| line.last_launched = NONE),
+                next => {
+                    let Message { route, ready, .. } = self.messages[next];
+                    self.take_turn(next, self.flows.tariff(route).terms.delivery, ready.max(now));
+                }
+            }
+            self.arrive(number, delivery, latency, now);
         }
-        match message.next_launched {
-            NONE => self.connections.update(message.envelope, |line| line.last_launched = NONE),
-            next => self.take_turn(next, self.messages[next].ready.max(now)),
-        }
-        self.arrive(number, now);
     }
 
-    #[inline]
-    fn arrive(&mut self, number: u32, drained: Time) {
-        let (&Path { latency, .. }, &Terms { delivery, .. }) = self.path_of(number);
+    #[inline(always)]
+    fn arrive(&mut self, number: u32, delivery: Delivery, latency: Time, drained: Time) {
         if let Delivery::Rendezvous { .. } = delivery {
-            self.complete(number, Side::Send, drained);
-            return self.complete(number, Side::Receive, drained);
+            let message = &mut self.messages[number];
+            message.done = [drained; 2];
+            let [sender, receiver] = message.waiter;
+            self.notify(sender, drained);
+            return self.notify(receiver, drained);
         }
         let arrival = drained + latency + self.jitter();
         self.complete(number, Side::Receive, arrival);
@@ -271,4 +290,9 @@ impl Engine {
             self.complete(number, Side::Send, arrival + latency);
         }
     }
+}
+
+#[inline(never)]
+fn draw(most: Time, random: &mut SmallRng) -> Time {
+    Time(random.random_range(0..=most.0))
 }

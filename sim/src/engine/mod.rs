@@ -65,13 +65,21 @@ pub struct Options {
     /// For the machine's noise.
     pub seed: u64,
     pub sampling: Sampling,
+    /// Under heavy contention, re-solve rates once for many nearly simultaneous changes.
+    pub batches_rates: bool,
     /// Set it to end the simulation with an error.
     pub interrupt: Arc<AtomicBool>,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { detail: Detail::Summary, seed: 0, sampling: Sampling::none(), interrupt: Arc::default() }
+        Options {
+            detail: Detail::Summary,
+            seed: 0,
+            sampling: Sampling::none(),
+            batches_rates: false,
+            interrupt: Arc::default(),
+        }
     }
 }
 
@@ -91,5 +99,6 @@ pub fn simulate(cluster: &Arc<Cluster>, program: &dyn Program, options: Options)
     if too_long {
         return Err(Diagnostic::error("the run lasts longer than the 213 days that can be simulated"));
     }
-    finished.map_err(|deadlock| Diagnostic::error(deadlock.to_string()))
+    let finished = finished.map_err(|deadlock| Diagnostic::error(deadlock.to_string()))?;
+    Ok(Finished { batched_rates: engine.borrow().flows.has_batched(), ..finished })
 }

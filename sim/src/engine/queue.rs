@@ -23,6 +23,8 @@ pub struct EventQueue<E> {
     used_buckets: [u64; DIGITS],
     used_digits: u32,
     spare: Vec<Vec<(Time, E)>>,
+    /// The time and bucket of the last push, which the next one often shares.
+    latest: (Time, usize),
 }
 
 impl<E: Copy> EventQueue<E> {
@@ -35,6 +37,7 @@ impl<E: Copy> EventQueue<E> {
             used_buckets: [0; DIGITS],
             used_digits: 0,
             spare: Vec::new(),
+            latest: (Time::ZERO, 0),
         }
     }
 
@@ -44,24 +47,35 @@ impl<E: Copy> EventQueue<E> {
     }
 
     /// An event in the past is due now.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, time: Time, event: E) {
         if time <= self.now {
-            return self.due.push((self.now, event));
+            self.due.push((self.now, event));
+        } else {
+            if time != self.latest.0 {
+                self.latest = (time, self.open_bucket(time));
+            }
+            self.buckets[self.latest.1].push((time, event));
         }
+    }
+
+    #[inline]
+    fn open_bucket(&mut self, time: Time) -> usize {
         let digit = (time.0 ^ self.now.0).ilog2() / DIGIT_BITS;
         let value = (time.0 >> (digit * DIGIT_BITS)) as usize % RADIX;
-        self.used_digits |= 1 << digit;
-        self.used_buckets[digit as usize] |= 1 << value;
-        let bucket = &mut self.buckets[digit as usize * RADIX + value];
-        if bucket.capacity() == 0 {
-            *bucket = self.spare.pop().unwrap_or_default();
+        let position = digit as usize * RADIX + value;
+        if self.used_buckets[digit as usize] & 1 << value == 0 {
+            self.used_digits |= 1 << digit;
+            self.used_buckets[digit as usize] |= 1 << value;
+            if self.buckets[position].capacity() == 0 {
+                self.buckets[position] = self.spare.pop().unwrap_or_default();
+            }
         }
-        bucket.push((time, event));
+        position
     }
 
     /// The next event at the present time.
-    #[inline]
+    #[inline(always)]
     pub fn pop_due(&mut self) -> Option<E> {
         let &(_, event) = self.due.get(self.taken)?;
         self.taken += 1;
@@ -84,12 +98,13 @@ impl<E: Copy> EventQueue<E> {
         }
         self.due.clear();
         self.taken = 0;
+        self.latest.0 = Time::ZERO;
 
         let mut bucket = std::mem::take(&mut self.buckets[position]);
         let bounds = |(first, last): (Time, Time), &(time, _): &(Time, E)| (first.min(time), last.max(time));
         let (first, last) = bucket.iter().fold((Time::NEVER, Time::ZERO), bounds);
         self.now = first;
-        if first == last && bucket.len() > KEPT_CAPACITY {
+        if first == last {
             std::mem::swap(&mut self.due, &mut bucket);
         } else {
             bucket.drain(..).for_each(|(time, event)| self.push(time, event));

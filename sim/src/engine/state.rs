@@ -10,7 +10,7 @@ use rand::rngs::SmallRng;
 
 use super::Options;
 use super::connections::Connections;
-use super::flows::Flows;
+use super::flows::{Flows, Tariff};
 use super::messages::{Message, Side};
 use super::pool::{NONE, Pool};
 use super::queue::EventQueue;
@@ -62,7 +62,7 @@ impl Engine {
             |rank| StrandState { processor: rank, busy_until: start(rank), awaited: 0, wake: Time::NEVER };
         Engine {
             events: EventQueue::new(),
-            flows: Flows::new(costs.links()),
+            flows: Flows::new(costs.links(), options.batches_rates),
             messages: Pool::default(),
             connections: Connections::new(ranks),
             gates: vec![Time::ZERO; costs.gates() as usize],
@@ -92,40 +92,49 @@ impl Engine {
         *busy_until
     }
 
+    #[inline(always)]
+    pub(super) fn busy_until(&self, processor: u32) -> Time {
+        self.strands[processor as usize].busy_until
+    }
+
     /// Fixes when one side of a message completes, which may lie ahead.
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(&mut self, message: u32, side: Side, time: Time) {
         let message = &mut self.messages[message];
         message.done[side as usize] = time;
         let waiter = message.waiter[side as usize];
+        self.notify(waiter, time);
+    }
+
+    /// Tells a strand, unless it is `NONE`, when one of the requests that it waits for completes.
+    #[inline(always)]
+    pub(super) fn notify(&mut self, waiter: u32, time: Time) {
         let Some(strand) = self.strands.get_mut(waiter as usize) else { return };
         if strand.awaited == ANY {
-            if time < strand.wake {
-                strand.wake = time;
-                self.events.push(time, Event::Wake(waiter));
+            if time >= strand.wake {
+                return;
             }
-            return;
+            strand.wake = time;
+        } else {
+            strand.wake = strand.wake.max(time);
+            strand.awaited -= 1;
+            if strand.awaited > 0 {
+                return;
+            }
         }
-        strand.wake = strand.wake.max(time);
-        strand.awaited -= 1;
-        if strand.awaited == 0 {
-            self.events.push(strand.wake, Event::Wake(waiter));
-        }
+        self.events.push(strand.wake, Event::Wake(waiter));
     }
 
     /// Ends a wait. Each receive costs processor time from its arrival on, so the early ones of a long
     /// wait are handled while the late ones are still under way.
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, strand: Strand, requests: &[Request]) {
         for &request in requests {
             let (number, side) = Side::of(request);
-            if side == Side::Receive {
-                let overhead = self.path_of(number).1.receive.of(self.messages[number].bytes);
-                if overhead > Time::ZERO {
-                    self.arrivals.push((self.messages[number].done[side as usize], overhead));
-                }
-            }
             let message = &mut self.messages[number];
+            if side == Side::Receive && message.receive_overhead > Time::ZERO {
+                self.arrivals.push((message.done[side as usize], message.receive_overhead));
+            }
             message.open_sides -= 1;
             if message.open_sides == 0 {
                 self.flows.let_go(message.route);
@@ -139,6 +148,58 @@ impl Engine {
             self.arrivals
                 .drain(..)
                 .for_each(|(arrival, overhead)| *busy_until = arrival.max(*busy_until) + overhead);
+        }
+    }
+
+    /// Ends the wait, or suspends the strand until it can.
+    #[inline(always)]
+    fn wait(&mut self, strand: Strand, requests: &[Request]) -> bool {
+        let (mut awaited, mut wake) = (0, Time::ZERO);
+        for &request in requests {
+            let (number, side) = Side::of(request);
+            let message = &mut self.messages[number];
+            match message.done[side as usize] {
+                Time::NEVER => {
+                    message.waiter[side as usize] = strand.0;
+                    awaited += 1;
+                }
+                done => wake = wake.max(done),
+            }
+        }
+        if awaited == 0 && wake <= self.events.now() {
+            self.settle(strand, requests);
+            return true;
+        }
+        if awaited == 0 {
+            self.events.push(wake, Event::Wake(strand.0));
+        }
+        let state = &mut self.strands[strand.0 as usize];
+        (state.awaited, state.wake) = (awaited, wake);
+        false
+    }
+
+    /// Handles events up to the next one that may wake a strand.
+    #[inline(never)]
+    fn run_network(&mut self, mut event: Option<Event>) -> Option<u32> {
+        loop {
+            let now = self.events.now();
+            match event {
+                Some(Event::Wake(strand)) => return Some(strand),
+                Some(Event::Start(message)) => self.start(message),
+                Some(Event::Alarm(route)) => {
+                    if self.flows.ring(route, now) {
+                        self.end_flows(route);
+                    }
+                }
+                None => {
+                    self.flows.rebalance(now, |time, route| self.events.push(time, Event::Alarm(route)));
+                    let goes_on = self.events.advance() && self.events.now() != Time::NEVER;
+                    if !goes_on || self.interrupt.load(Ordering::Relaxed) {
+                        return None;
+                    }
+                }
+            }
+            event = self.events.pop_due();
         }
     }
 }
@@ -176,7 +237,10 @@ impl Executor for Engine {
         let (cost, key) = self.costs.work(rank, work, via);
         let least = cost.of(bytes);
         let start = self.occupy(processor, least) - least + cost.fixed;
-        let route = self.flows.hold(key?, |hops| self.costs.work_path(rank, work, via, hops));
+        let route = self
+            .flows
+            .hold(key?, |hops| Tariff::new(&self.costs, self.costs.work_path(rank, work, via, hops), hops))
+            .0;
         let mut message = Message::new(Envelope { source: rank, destination: NONE, tag: 0 }, 1);
         (message.route, message.bytes) = (route, bytes);
         let number = self.messages.insert(message);
@@ -185,28 +249,27 @@ impl Executor for Engine {
     }
 
     fn wait_all(&mut self, strand: Strand, requests: &[Request]) -> bool {
-        let (mut awaited, mut wake) = (0, Time::ZERO);
-        for &request in requests {
-            let (number, side) = Side::of(request);
-            let message = &mut self.messages[number];
-            match message.done[side as usize] {
-                Time::NEVER => {
-                    message.waiter[side as usize] = strand.0;
-                    awaited += 1;
-                }
-                done => wake = wake.max(done),
-            }
-        }
-        if awaited == 0 && wake <= self.events.now() {
-            self.settle(strand, requests);
-            return true;
-        }
-        if awaited == 0 {
-            self.events.push(wake, Event::Wake(strand.0));
-        }
-        let state = &mut self.strands[strand.0 as usize];
-        (state.awaited, state.wake) = (awaited, wake);
-        false
+        self.wait(strand, requests)
+    }
+
+    fn sendrecv(
+        &mut self,
+        strand: Strand,
+        [out, back]: [Envelope; 2],
+        [data, _]: [&Buf; 2],
+        via: Transport,
+    ) -> Option<[Request; 2]> {
+        let processor = self.processor(strand);
+        let receive = Side::Receive.request(self.post_receive(processor, back));
+        let requests = [
+            receive,
+            Side::Send.request(self.post_send(processor, out, data.bytes(), SendMode::Standard, via)),
+        ];
+        (!self.wait(strand, &requests)).then_some(requests)
+    }
+
+    fn resume(&mut self, strand: Strand, requests: &[Request]) {
+        self.settle(strand, requests);
     }
 
     fn wait_any(&mut self, strand: Strand, requests: &[Request]) -> Option<usize> {
@@ -249,33 +312,15 @@ impl Executor for Engine {
 
     fn next_ready(&mut self) -> Option<Strand> {
         loop {
-            let now = self.events.now();
-            match self.events.pop_due() {
-                Some(Event::Wake(number)) => {
-                    // A wait for any request can leave events behind that an earlier one overtook.
-                    let strand = &mut self.strands[number as usize];
-                    if strand.wake == now && (strand.awaited == 0 || strand.awaited == ANY) {
-                        strand.wake = Time::NEVER;
-                        return Some(Strand(number));
-                    }
-                }
-                Some(Event::Start(message)) => self.start(message),
-                Some(Event::Alarm(route)) => {
-                    if self.flows.ring(route, now) {
-                        while let Some(message) = self.flows.pop_ended(route) {
-                            self.drained(message);
-                        }
-                    }
-                }
-                None => {
-                    self.flows.rebalance(now, |time, route| self.events.push(time, Event::Alarm(route)));
-                    if !self.events.advance()
-                        || self.events.now() == Time::NEVER
-                        || self.interrupt.load(Ordering::Relaxed)
-                    {
-                        return None;
-                    }
-                }
+            let number = match self.events.pop_due() {
+                Some(Event::Wake(number)) => number,
+                other => self.run_network(other)?,
+            };
+            // A wait for any request can leave events behind that an earlier one overtook.
+            let strand = &mut self.strands[number as usize];
+            if strand.wake == self.events.now() && (strand.awaited == 0 || strand.awaited == ANY) {
+                strand.wake = Time::NEVER;
+                return Some(Strand(number));
             }
         }
     }

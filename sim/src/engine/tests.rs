@@ -6,7 +6,7 @@ use collsim_models::costs::{Hop, Path, PathKey};
 use collsim_models::{Binding, Machine, MapBy, Placement};
 use proptest::prelude::*;
 
-use super::flows::Flows;
+use super::flows::{Flows, Tariff};
 use super::queue::EventQueue;
 use super::*;
 use crate::Collective;
@@ -197,7 +197,7 @@ fn naive_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
 
 fn fast_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
     let (mut network, mut events, mut ends) =
-        (Flows::new(LINKS), EventQueue::new(), vec![f64::NAN; flows.len()]);
+        (Flows::new(LINKS, false), EventQueue::new(), vec![f64::NAN; flows.len()]);
     (0..).zip(flows).for_each(|(number, flow)| events.push(Time(flow.0), state::Event::Start(number)));
     while events.advance() {
         let now = events.now();
@@ -205,11 +205,14 @@ fn fast_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
             match event {
                 state::Event::Start(flow) => {
                     let (_, route, bytes) = flows[flow as usize];
-                    let number = network.hold(PathKey::new(route as u16, [0; 2], [0; 6]), |hops| {
+                    let (number, _) = network.hold(PathKey::new(route as u16, [0; 2], [0; 6]), |hops| {
                         hops.extend(
                             routes[route].1.iter().map(|(&link, &ps_per_byte)| Hop { link, ps_per_byte }),
                         );
-                        Path { ps_per_byte: routes[route].0, ..Path::default() }
+                        Tariff {
+                            path: Path { ps_per_byte: routes[route].0, ..Path::default() },
+                            ..Tariff::default()
+                        }
                     });
                     network.start(number, flow, bytes, now);
                 }
