@@ -17,6 +17,7 @@
 //! }
 //! ```
 
+mod alone;
 mod buffer;
 mod call;
 mod executor;
@@ -29,6 +30,7 @@ use std::future::{Future, pending, poll_fn};
 use std::ops::Deref;
 use std::task::Poll;
 
+pub use alone::{Solo, alone};
 pub use buffer::{Blocks, Buf, Segments, Space};
 pub use call::{Call, CallSpec, Counts, Offsets, WorldCall};
 pub use collsim_models::Rank;

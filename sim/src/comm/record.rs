@@ -29,7 +29,7 @@ pub struct Decision {
     pub reason: String,
     /// Position of the decision whose algorithm made this call. Parents come before their children.
     pub parent: Option<usize>,
-    /// The first observed rank that made the call, how often it did, and how long it spent in it.
+    /// The lowest observed rank that made the call, how often it did, and how long it spent in it.
     pub witness: Rank,
     pub calls: u64,
     pub time: Time,
@@ -122,11 +122,17 @@ impl Recorder {
         reason: &dyn Fn() -> String,
     ) -> usize {
         let decisions = &mut self.record.decisions;
-        *self.positions.entry((parent, ranks, choice)).or_insert_with(|| {
+        let position = *self.positions.entry((parent, ranks, choice)).or_insert_with(|| {
             let (reason, calls, time) = (reason(), 0, Time::ZERO);
             decisions.push(Decision { choice, ranks, reason, parent, witness, calls, time });
             decisions.len() - 1
-        })
+        });
+        // The lowest rank is the likeliest to lead, so its times add up along one path.
+        let decision = &mut decisions[position];
+        if witness < decision.witness {
+            (decision.witness, decision.calls, decision.time) = (witness, 0, Time::ZERO);
+        }
+        position
     }
 
     /// Keeps one hazard of each kind, as every rank and segment would report the same one.

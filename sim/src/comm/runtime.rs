@@ -118,13 +118,12 @@ impl Runtime {
         timers[rank as usize] = time;
     }
 
-    /// Runs one rank as far as it gets without the others, and returns its messages and long loops.
-    pub fn run_alone<'a>(&'a self, rank: Rank, program: impl Fn(Comm<'a>) -> Task<'a>) -> (u64, Vec<Loop>) {
+    /// Runs one rank as far as it gets without the others.
+    pub(super) fn start_only<'a>(&'a self, rank: Rank, program: impl Fn(Comm<'a>) -> Task<'a>) {
         self.current.set(Strand(rank));
         _ = program(Comm::new(self, &self.world, rank))
             .as_mut()
             .poll(&mut Context::from_waker(Waker::noop()));
-        (self.messages.get(), self.loops.loops())
     }
 
     /// Runs `program` on every rank until all have returned or one has aborted.

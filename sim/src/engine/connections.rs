@@ -1,4 +1,4 @@
-//! The state of each pair of ranks and tag that has messages under way, and of no other.
+//! The state of each pair of ranks and tag that has messages under way.
 
 use rustc_hash::FxHashMap;
 
@@ -19,68 +19,70 @@ impl Connection {
 
     #[inline]
     fn is_idle(&self) -> bool {
-        self.first_unmatched == NONE && self.last_launched == NONE
+        self.first_unmatched & self.last_launched == NONE
     }
 }
 
-/// A rank mostly hears from one peer at a time, so one connection lives here and needs no hashing.
-#[derive(Clone, Copy)]
+/// Source and tag.
+type Sender = (u32, u32);
+
+/// The connections to one rank. It mostly hears from one peer at a time, whose connection needs no hashing.
+#[derive(Clone)]
 struct Inbox {
-    source: u32,
-    tag: u32,
+    sender: Sender,
     connection: Connection,
-    overflowing: u32,
+    others: Option<Box<Others>>,
+}
+
+#[derive(Clone, Default)]
+struct Others {
+    /// Idle connections stay until their room is needed, since most are soon used again.
+    connections: FxHashMap<Sender, Connection>,
 }
 
 pub struct Connections {
     inboxes: Vec<Inbox>,
-    overflow: FxHashMap<Envelope, Connection>,
 }
 
 impl Connections {
     pub fn new(ranks: u32) -> Connections {
-        let inbox = Inbox { source: NONE, tag: 0, connection: Connection::IDLE, overflowing: 0 };
-        Connections { inboxes: vec![inbox; ranks as usize], overflow: FxHashMap::default() }
+        let inbox = Inbox { sender: (NONE, 0), connection: Connection::IDLE, others: None };
+        Connections { inboxes: vec![inbox; ranks as usize] }
     }
 
     #[inline(always)]
-    pub fn update<R>(&mut self, envelope: Envelope, change: impl FnOnce(&mut Connection) -> R) -> R {
-        let inbox = &mut self.inboxes[envelope.destination as usize];
-        if (inbox.source, inbox.tag) != (envelope.source, envelope.tag) {
-            if inbox.overflowing > 0 || !inbox.connection.is_idle() {
-                return self.update_overflow(envelope, change);
+    pub fn get(&mut self, envelope: Envelope) -> &mut Connection {
+        let (inbox, sender) =
+            (&mut self.inboxes[envelope.destination as usize], (envelope.source, envelope.tag));
+        if inbox.sender != sender {
+            if inbox.others.is_some() || !inbox.connection.is_idle() {
+                return inbox.others.get_or_insert_default().get(sender);
             }
-            (inbox.source, inbox.tag) = (envelope.source, envelope.tag);
+            inbox.sender = sender;
         }
-        change(&mut inbox.connection)
-    }
-
-    #[inline(never)]
-    fn update_overflow<R>(&mut self, envelope: Envelope, change: impl FnOnce(&mut Connection) -> R) -> R {
-        use std::collections::hash_map::Entry;
-        let inbox = &mut self.inboxes[envelope.destination as usize];
-        let mut entry = match self.overflow.entry(envelope) {
-            Entry::Occupied(entry) => entry,
-            Entry::Vacant(_) if inbox.connection.is_idle() => {
-                (inbox.source, inbox.tag) = (envelope.source, envelope.tag);
-                return change(&mut inbox.connection);
-            }
-            Entry::Vacant(entry) => {
-                inbox.overflowing += 1;
-                entry.insert_entry(Connection::IDLE)
-            }
-        };
-        let result = change(entry.get_mut());
-        if entry.get().is_idle() {
-            entry.remove();
-            inbox.overflowing -= 1;
-        }
-        result
+        &mut inbox.connection
     }
 
     /// The oldest unmatched message of each connection that has one.
     pub fn unmatched(&self) -> impl Iterator<Item = u32> {
-        let all = self.inboxes.iter().map(|inbox| &inbox.connection).chain(self.overflow.values());
+        let others = self
+            .inboxes
+            .iter()
+            .flat_map(|inbox| &inbox.others)
+            .flat_map(|others| others.connections.values());
+        let all = self.inboxes.iter().map(|inbox| &inbox.connection).chain(others);
         all.map(|connection| connection.first_unmatched).filter(|&message| message != NONE)
+    }
+}
+
+impl Others {
+    #[inline(never)]
+    fn get(&mut self, sender: Sender) -> &mut Connection {
+        let connections = &mut self.connections;
+        if connections.len() == connections.capacity() && !connections.contains_key(&sender) {
+            connections.retain(|_, connection| !connection.is_idle());
+            connections.reserve(connections.len() + 4);
+        }
+        connections.entry(sender).or_insert(Connection::IDLE)
     }
 }

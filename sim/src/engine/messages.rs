@@ -84,25 +84,19 @@ impl Engine {
     /// The oldest message that lacks `side`, or else a new one, which waits for the other side.
     #[inline(always)]
     fn pair(&mut self, envelope: Envelope, side: Side) -> u32 {
-        let messages = &mut self.messages;
-        self.connections.update(
-            envelope,
-            #[inline(always)]
-            |connection| {
-                let oldest = connection.first_unmatched;
-                if oldest != NONE && !messages[oldest].has(side) {
-                    connection.first_unmatched = messages[oldest].next_unmatched;
-                    return oldest;
-                }
-                let new = messages.insert(Message::new(envelope, 2));
-                match oldest {
-                    NONE => connection.first_unmatched = new,
-                    _ => messages[connection.last_unmatched].next_unmatched = new,
-                }
-                connection.last_unmatched = new;
-                new
-            },
-        )
+        let (messages, connection) = (&mut self.messages, self.connections.get(envelope));
+        let oldest = connection.first_unmatched;
+        if oldest != NONE && !messages[oldest].has(side) {
+            connection.first_unmatched = messages[oldest].next_unmatched;
+            return oldest;
+        }
+        let new = messages.insert(Message::new(envelope, 2));
+        match oldest {
+            NONE => connection.first_unmatched = new,
+            _ => messages[connection.last_unmatched].next_unmatched = new,
+        }
+        connection.last_unmatched = new;
+        new
     }
 
     #[inline(always)]
@@ -189,10 +183,7 @@ impl Engine {
         }
         let message = &mut self.messages[number];
         message.ready = ready;
-        match self
-            .connections
-            .update(message.envelope, |line| std::mem::replace(&mut line.last_launched, number))
-        {
+        match std::mem::replace(&mut self.connections.get(message.envelope).last_launched, number) {
             NONE => self.take_turn(number, delivery, ready),
             ahead => self.messages[ahead].next_launched = number,
         }
@@ -265,7 +256,7 @@ impl Engine {
                 continue;
             }
             match message.next_launched {
-                NONE => self.connections.update(message.envelope, |line| line.last_launched = NONE),
+                NONE => self.connections.get(message.envelope).last_launched = NONE,
                 next => {
                     let Message { route, ready, .. } = self.messages[next];
                     self.take_turn(next, self.flows.tariff(route).terms.delivery, ready.max(now));

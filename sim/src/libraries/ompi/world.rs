@@ -1,19 +1,15 @@
 //! The MPI layer of the application's communicator: what happens before any component sees a call.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
-use collsim_models::{Buffers, Cluster, Diagnostic, Rank, Result, Transport};
+use collsim_models::{Buffers, Cluster, Diagnostic, Rank, Result};
 
 use super::OpenMpi;
 use super::han::Withdrawals;
 use super::stack::{Site, Stack};
 use crate::Collective::*;
 use crate::algorithms::pairs;
-use crate::comm::{
-    Buf, Call, Choice, Collectives, Comm, Detail, Envelope, Executor, HazardKind, Processor, Request,
-    Runtime, SendMode, Strand, Task, Unmatched, Work,
-};
+use crate::comm::{Call, Choice, Collectives, Comm, HazardKind, Sampling, Task, alone};
 use crate::rules::han::Level;
 
 pub struct World<'a> {
@@ -38,10 +34,7 @@ impl<'a> World<'a> {
     /// then behaves as it does when repeated, which is what benchmarks time.
     fn rehearse(&self, rank: Rank, call: Call) {
         let understudy = Stack::select(self.stack.site.clone());
-        let runtime = Runtime::new(Rc::new(RefCell::new(Instant)), self.stack.site.size, Detail::Summary);
-        let outcome = runtime
-            .run(|comm| if comm.rank() == rank { understudy.call(comm, call) } else { Box::pin(async {}) });
-        debug_assert!(outcome.is_ok(), "nothing waits in a rehearsal");
+        alone(&understudy, call, rank, self.stack.site.size, Sampling::none());
     }
 
     /// Whether the processor would be asked to combine data that lies on a GPU.
@@ -97,42 +90,5 @@ impl Collectives for World<'_> {
             self.rehearse(comm.rank(), call);
         }
         self.stack.call(comm, call)
-    }
-}
-
-/// Completes everything at once.
-struct Instant;
-
-impl Executor for Instant {
-    fn send(&mut self, _: Strand, _: Envelope, _: Buf, _: SendMode, _: Transport) -> Request {
-        Request(0)
-    }
-
-    fn receive(&mut self, _: Strand, _: Envelope, _: Buf) -> Request {
-        Request(0)
-    }
-
-    fn work(&mut self, _: Strand, _: Rank, _: Work, _: Transport) -> Option<Request> {
-        None
-    }
-
-    fn wait_all(&mut self, _: Strand, _: &[Request]) -> bool {
-        true
-    }
-
-    fn wait_any(&mut self, _: Strand, _: &[Request]) -> Option<usize> {
-        Some(0)
-    }
-
-    fn fork(&mut self, _: Strand, _: Strand, _: Processor) {}
-
-    fn join(&mut self, _: Strand, _: Strand) {}
-
-    fn next_ready(&mut self) -> Option<Strand> {
-        None
-    }
-
-    fn unmatched(&self) -> Vec<Unmatched> {
-        Vec::new()
     }
 }

@@ -1,0 +1,87 @@
+//! One rank's share of a call, with no peers and no time: every request is complete at once.
+
+use std::cell::RefCell;
+use std::hash::{Hash, Hasher};
+use std::rc::Rc;
+
+use collsim_models::{Rank, Transport};
+use rustc_hash::FxHasher;
+
+use super::{
+    Buf, Call, Collectives, Detail, Envelope, Executor, Loop, Processor, Record, Request, Runtime, Sampling,
+    SendMode, Strand, Unmatched, Work,
+};
+
+pub struct Solo {
+    pub record: Record,
+    /// Of the peers and sizes of its messages.
+    pub digest: u64,
+    /// The most requests that were open at once.
+    pub most_open: u64,
+    pub loops: Vec<Loop>,
+}
+
+/// Runs `call` on `rank` of `ranks`, and on no other.
+pub fn alone(library: &dyn Collectives, call: Call, rank: Rank, ranks: u32, sampling: Sampling) -> Solo {
+    let counter = Rc::new(RefCell::new(Counter::default()));
+    let runtime = Runtime::new(counter.clone(), ranks, Detail::Summary).sampling(sampling);
+    runtime.start_only(rank, |comm| library.call(comm, call));
+    let Counter { most_open, ref traffic, .. } = *counter.borrow();
+    Solo { record: runtime.take_record(), digest: traffic.finish(), most_open, loops: runtime.loops.loops() }
+}
+
+#[derive(Default)]
+struct Counter {
+    open: u64,
+    most_open: u64,
+    traffic: FxHasher,
+}
+
+impl Counter {
+    fn post(&mut self, envelope: Envelope, data: Buf) -> Request {
+        (envelope.source, envelope.destination, data.bytes()).hash(&mut self.traffic);
+        self.open += 1;
+        self.most_open = self.most_open.max(self.open);
+        Request(0)
+    }
+}
+
+impl Executor for Counter {
+    fn follows_data(&self) -> bool {
+        false
+    }
+
+    fn send(&mut self, _: Strand, envelope: Envelope, data: Buf, _: SendMode, _: Transport) -> Request {
+        self.post(envelope, data)
+    }
+
+    fn receive(&mut self, _: Strand, envelope: Envelope, room: Buf) -> Request {
+        self.post(envelope, room)
+    }
+
+    fn work(&mut self, _: Strand, _: Rank, _: Work, _: Transport) -> Option<Request> {
+        None
+    }
+
+    fn wait_all(&mut self, _: Strand, requests: &[Request]) -> bool {
+        self.open -= requests.len() as u64;
+        true
+    }
+
+    fn wait_any(&mut self, _: Strand, _: &[Request]) -> Option<usize> {
+        self.open -= 1;
+        Some(0)
+    }
+
+    fn fork(&mut self, _: Strand, _: Strand, _: Processor) {}
+
+    fn join(&mut self, _: Strand, _: Strand) {}
+
+    fn next_ready(&mut self) -> Option<Strand> {
+        None
+    }
+
+    fn unmatched(&self) -> Vec<Unmatched> {
+        Vec::new()
+    }
+}
