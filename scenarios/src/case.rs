@@ -174,9 +174,9 @@ impl Case<'_> {
             }
             // Only a long call can end at nearly the same time everywhere.
             Benchmark::NcclTests if self.size >= Bytes(256 << 20) => {
-                &[(1, 0.0025), (2, 0.02), (4, ANY_SPREAD)]
+                &[(1, 0.0025), (2, 0.005), (4, ANY_SPREAD)]
             }
-            Benchmark::NcclTests => &[(2, 0.02), (4, ANY_SPREAD)],
+            Benchmark::NcclTests => &[(2, 0.005), (4, ANY_SPREAD)],
             _ => &[(1, ANY_SPREAD)],
         }
     }

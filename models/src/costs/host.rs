@@ -119,7 +119,7 @@ pub(super) fn memory_of(seat: Seat) -> Attachment {
 }
 
 impl Costs {
-    #[inline]
+    #[inline(always)]
     pub(super) fn host_key(&self, transfer: &Transfer) -> PathKey {
         let (from, to) = (self.cluster.seat(transfer.from), self.cluster.seat(transfer.to));
         let way = self.host.way(transfer, from.node == to.node);

@@ -154,7 +154,7 @@ impl Costs {
         self.buffers == Buffers::Gpu && matches!(via, Transport::Mpi)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(&self, transfer: &Transfer) -> PathKey {
         match transfer.via {
             Transport::GpuMessage { protocol, carrier } => self.kernel_key(transfer, protocol, carrier),

@@ -48,7 +48,7 @@ pub async fn in_rounds(comm: &Comm<'_>, tree: Tree, data: Buf, pieces: Pieces) {
 }
 
 /// Receives the whole buffer, then sends it to one child after another.
-pub async fn child_by_child(comm: &Comm<'_>, tree: Tree, data: Buf) {
+pub async fn child_by_child(comm: &Comm<'_>, tree: &Tree, data: Buf) {
     if let Some(parent) = tree.parent() {
         comm.recv(parent, data).await;
     }

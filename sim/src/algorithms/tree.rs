@@ -87,6 +87,10 @@ impl Tree {
         (self.position != 0).then(|| self.rank_at(self.parent))
     }
 
+    pub fn parent_of_leaf(&self) -> Option<Rank> {
+        self.parent().filter(|_| self.children == 0)
+    }
+
     #[inline]
     pub fn child_count(&self) -> u32 {
         self.children

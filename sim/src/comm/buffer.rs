@@ -107,9 +107,11 @@ impl<'a> Blocks<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn block(&self, index: Rank) -> Buf {
-        self.span(index..index + 1)
+        let Cuts::Even { short, long_ones } = self.cuts else { return self.span(index..index + 1) };
+        let start = self.start(index);
+        self.buf.slice(start..start + short + u64::from(u64::from(index) < long_ones))
     }
 
     /// Consecutive blocks as one range.

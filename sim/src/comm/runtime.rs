@@ -171,7 +171,7 @@ impl Runtime {
     }
 
     /// Returns the strand's rank.
-    #[inline]
+    #[inline(always)]
     fn lay_path_to(&self, mut strand: Strand) -> Rank {
         while strand.0 >= self.world.size() {
             let Child { parent, position } = self.children.borrow()[(strand.0 - self.world.size()) as usize];

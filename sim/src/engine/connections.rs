@@ -55,7 +55,7 @@ impl Connections {
         let (inbox, sender) =
             (&mut self.inboxes[envelope.destination as usize], (envelope.source, envelope.tag));
         if inbox.sender != sender {
-            if inbox.others.is_some() || !inbox.connection.is_idle() {
+            if !inbox.connection.is_idle() || inbox.others.as_ref().is_some_and(|others| others.has(sender)) {
                 return inbox.others.get_or_insert_default().get(sender);
             }
             inbox.sender = sender;
@@ -76,6 +76,11 @@ impl Connections {
 }
 
 impl Others {
+    #[inline(never)]
+    fn has(&self, sender: Sender) -> bool {
+        self.connections.get(&sender).is_some_and(|connection| !connection.is_idle())
+    }
+
     #[inline(never)]
     fn get(&mut self, sender: Sender) -> &mut Connection {
         let connections = &mut self.connections;

@@ -18,10 +18,12 @@ const REMEMBERED_ROUTES: usize = 2048;
 /// Bytes per picosecond. Stands in for no limit at all, which would make the virtual clock undefined.
 const FASTEST: f64 = 1e18;
 
-/// After a solve of more routes than this, the next may be put off.
-const CHEAP_SOLVE: usize = 24;
+/// Solves are put off only while they have worked on this many more routes than their allowance. Short runs
+/// and light contention thus stay exact.
+const SOLVER_CREDIT: i64 = 20_000;
+const ALLOWANCE_PER_CHANGE: i64 = 4;
 
-/// By at most this share of the duration of any flow that has started or ended meanwhile.
+/// And by at most this share of the duration of any flow that has started or ended meanwhile.
 const PATIENCE: f64 = 0.005;
 
 /// What every message on a route pays.
@@ -114,7 +116,8 @@ pub struct Flows {
     hops: Vec<Hop>,
     may_batch: bool,
     has_batched: bool,
-    last_solve: usize,
+    /// Routes solved beyond the allowance.
+    overwork: i64,
     /// When the solve that has been put off is due.
     solve_at: Time,
 }
@@ -126,7 +129,7 @@ impl Flows {
             last_asked: (PathKey::default(), NONE),
             may_batch,
             has_batched: false,
-            last_solve: 0,
+            overwork: 0,
             solve_at: Time::NEVER,
             by_key: FxHashMap::default(),
             forget_at: REMEMBERED_ROUTES,
@@ -303,7 +306,8 @@ impl Flows {
                 _ => {}
             }
         }
-        let batching = self.may_batch && self.last_solve > CHEAP_SOLVE;
+        let batching = self.may_batch && self.overwork > SOLVER_CREDIT;
+        self.overwork = (self.overwork - ALLOWANCE_PER_CHANGE * self.changed.len() as i64).max(0);
         let mut shortest = f64::INFINITY;
         for number in self.changed.drain(..) {
             let (route, share) = (&mut self.routes[number], &mut self.shares[number as usize]);
@@ -337,10 +341,11 @@ impl Flows {
             return;
         }
         self.solve_at = Time::NEVER;
-        self.last_solve = self.solver.solve(&mut self.shares, &self.links, |route, share| {
+        let solved = self.solver.solve(&mut self.shares, &self.links, |route, share| {
             if let Some(time) = self.routes[route].run_at(share.rate, now, &self.flows) {
                 set_alarm(time, route);
             }
         });
+        self.overwork += solved as i64;
     }
 }

@@ -168,7 +168,7 @@ impl Engine {
 
     /// Nothing but the network holds the message back after `ready`. A connection drains one message at a
     /// time, which is what lets the segments of a pipeline arrive one after another.
-    #[inline]
+    #[inline(always)]
     fn launch(&mut self, number: u32, route: u32, mut ready: Time) {
         let &Tariff { lead, is_flow, terms: Terms { delivery, copier_ps_per_byte, .. }, .. } =
             self.flows.tariff(route);

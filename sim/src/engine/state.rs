@@ -236,6 +236,9 @@ impl Executor for Engine {
         };
         let (cost, key) = self.costs.work(rank, work, via);
         let least = cost.of(bytes);
+        if least == Time::ZERO && key.is_none() {
+            return None;
+        }
         let start = self.occupy(processor, least) - least + cost.fixed;
         let route = self
             .flows

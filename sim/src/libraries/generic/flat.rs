@@ -97,7 +97,7 @@ pub fn run<'a>(comm: &Comm<'a>, call: Call<'a>, level: &'static str, planned: Op
     let choice =
         Choice { level, operation: call.operation(), bytes, component: level, algorithm: family.into() };
     let comm = comm.decided(choice, || reason.into());
-    // Each algorithm gets a task of its own size.
+    // Each algorithm gets a task of its own size, and so do the leaves of a tree, which are half of all ranks.
     macro_rules! task {
         ($($step:expr),+) => { Box::pin(async move { $($step.await;)+ }) };
     }
@@ -105,11 +105,23 @@ pub fn run<'a>(comm: &Comm<'a>, call: Call<'a>, level: &'static str, planned: Op
     match (call.collective, family) {
         (Bcast, Ring) => task!(bcast::scatter_allgather_ring(&comm, &call)),
         (Bcast, Rabenseifner) => task!(bcast::scatter_allgather(&comm, &call)),
-        (Bcast, Binomial) => task!(bcast::child_by_child(&comm, tree(&comm, false, call.root), call.recv)),
+        (Bcast, Binomial) => {
+            let (tree, data) = (tree(&comm, false, call.root), call.recv);
+            match tree.parent_of_leaf() {
+                Some(parent) => task!(comm.recv(parent, data)),
+                None => task!(bcast::child_by_child(&comm, &tree, data)),
+            }
+        }
         (Bcast, _) => task!(bcast::tree(&comm, &call, shape(family, false), 0)),
         (Reduce, Linear) => task!(reduce::linear(&comm, &call)),
         (Reduce, Rabenseifner) => task!(reduce::rabenseifner(&comm, &call)),
-        (Reduce, _) => task!(reduce::in_rounds(&comm, &call, tree(&comm, true, call.root), Pieces(1))),
+        (Reduce, _) => {
+            let (tree, data) = (tree(&comm, true, call.root), call.send);
+            match tree.parent_of_leaf() {
+                Some(parent) => task!(comm.send(parent, data)),
+                None => task!(reduce::in_rounds(&comm, &call, tree, Pieces(1))),
+            }
+        }
         (Allreduce, Ring) => task!(allreduce::ring_in_rounds(&comm, &call)),
         (Allreduce, RecursiveDoubling) => task!(allreduce::recursive_doubling(&comm, &call)),
         (Allreduce, Rabenseifner) => task!(allreduce::rabenseifner(&comm, &call)),
