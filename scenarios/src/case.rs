@@ -18,8 +18,6 @@ const MAX_OPEN_MESSAGES: u64 = 50_000_000;
 const MAX_SIMULATED_MESSAGES: u64 = 50_000_000_000;
 const MAX_LISTED_MESSAGES: u64 = 20_000_000;
 
-const ANY_SPREAD: f64 = f64::INFINITY;
-
 pub struct Case<'s> {
     pub setup: &'s Setup,
     pub cluster: Arc<Cluster>,
@@ -124,17 +122,21 @@ impl Case<'_> {
         let overhead = if setup.scenario.uses_nccl() { Time::ZERO } else { machine.mpi.call_overhead };
         let mut method =
             Method { benchmark: setup.benchmark(), earlier_calls: 0, overhead, skew: setup.scenario.skew };
-        let mut attempts = self.attempts(effort).iter();
+        let mut earlier: Option<Time> = None;
+        let mut counts = self.call_counts(effort).iter().peekable();
         let (finished, sampled) = loop {
-            let &(calls, spread) = attempts.next().expect("the last attempt takes any spread");
-            method.earlier_calls = calls - 1;
+            method.earlier_calls = counts.next().map_or(0, |calls| calls - 1);
             let (finished, sampled) = self.simulate(method, effort, detail)?;
-            if spread == ANY_SPREAD
-                || !finished.record.completed
-                || in_step(&method.durations(&finished), spread)
+            if counts.peek().is_none() || !finished.record.completed || in_step(&method.durations(&finished))
             {
                 break (finished, sampled);
             }
+            // One call alone says nothing about how calls overlap.
+            let estimate = (method.earlier_calls > 0).then(|| method.time(&self.call, &finished));
+            if earlier.zip(estimate).is_some_and(|(a, b)| a.0.abs_diff(b.0) <= b.0 / 300) {
+                break (finished, sampled);
+            }
+            earlier = estimate;
         };
         let fewer_calls =
             method.benchmark == Benchmark::NcclTests && method.earlier_calls + 1 < NCCL_TESTS_CALLS;
@@ -163,21 +165,18 @@ impl Case<'_> {
         })
     }
 
-    /// How many calls to make back to back, in the order to try, and how far the slowest rank's last call
-    /// may exceed the mean for it to stand for all further ones.
-    fn attempts(&self, effort: &Effort) -> &'static [(u32, f64)] {
+    /// How many calls to make back to back, in the order to try.
+    fn call_counts(&self, effort: &Effort) -> &'static [u32] {
         match self.setup.benchmark() {
-            Benchmark::NcclTests if effort.exact => &[(NCCL_TESTS_CALLS, ANY_SPREAD)],
-            // Some ranks can run many calls ahead of the others.
+            Benchmark::NcclTests if effort.exact => &[NCCL_TESTS_CALLS],
+            // Some ranks can run many calls ahead before anything holds them back.
             Benchmark::NcclTests if self.call.spec().operation.collective.is_rooted() => {
-                &[(2, 0.0025), (NCCL_TESTS_CALLS, ANY_SPREAD)]
+                &[2, NCCL_TESTS_CALLS]
             }
             // Only a long call can end at nearly the same time everywhere.
-            Benchmark::NcclTests if self.size >= Bytes(256 << 20) => {
-                &[(1, 0.0025), (2, 0.005), (4, ANY_SPREAD)]
-            }
-            Benchmark::NcclTests => &[(2, 0.005), (4, ANY_SPREAD)],
-            _ => &[(1, ANY_SPREAD)],
+            Benchmark::NcclTests if self.size >= Bytes(256 << 20) => &[1, 2, 4, NCCL_TESTS_CALLS],
+            Benchmark::NcclTests => &[2, 4, NCCL_TESTS_CALLS],
+            _ => &[1],
         }
     }
 
@@ -198,7 +197,8 @@ impl Case<'_> {
     }
 }
 
-fn in_step(durations: &[Time], spread: f64) -> bool {
-    let slowest = durations.iter().copied().max().unwrap_or_default();
-    slowest.as_us() <= mean(durations).as_us() * (1.0 + spread)
+/// Whether all ranks took equally long over their last call, so that further ones would repeat it.
+fn in_step(durations: &[Time]) -> bool {
+    let (mean, slowest) = (mean(durations), durations.iter().copied().max().unwrap_or_default());
+    slowest - mean <= mean / 1000
 }

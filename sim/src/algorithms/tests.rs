@@ -147,6 +147,7 @@ verify! { |comm, call, draw|
     bcast_tree: [Bcast] [] bcast::tree(comm, call, draw.shape, draw.segment);
     bcast_in_rounds: [Bcast] []
         bcast::in_rounds(comm, Tree::swapped(comm, draw.shape, call.root), call.recv, Pieces(draw.degree.into()));
+    bcast_child_by_child: [Bcast] [] bcast::child_by_child(comm, &Tree::new(comm, draw.shape, call.root), call.recv);
     bcast_split_binary_tree: [Bcast] [TwoOrMore] bcast::split_binary_tree(comm, call, draw.segment);
     bcast_scatter_allgather: [Bcast] [] bcast::scatter_allgather(comm, call);
     bcast_scatter_allgather_ring: [Bcast] [] bcast::scatter_allgather_ring(comm, call);
@@ -207,6 +208,7 @@ verify! { |comm, call, draw|
         alltoall::linear(comm, call, [Staggered, ReceivesFirst, Interleaved][draw.degree as usize % 3], draw.empties)
     };
     alltoall_windowed: [Alltoall, Alltoallv] [OutOfPlace] alltoall::windowed(comm, call, draw.degree);
+    alltoall_pairwise_xor: [Alltoall, Alltoallv] [OutOfPlace] alltoall::pairwise_xor(comm, call);
     alltoall_pairwise: [Alltoall, Alltoallv] [OutOfPlace] alltoall::pairwise(comm, call);
     alltoall_bruck: [Alltoall] [OutOfPlace] alltoall::bruck(comm, call);
     alltoall_in_place: [Alltoall, Alltoallv] [InPlace]

@@ -1,30 +1,20 @@
 //! The `rules` commands, end to end.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
+
+use crate::{Folder, Outcome};
 
 /// bcast: linear from 0 bytes, pipelined from 1000; binomial on 12 ranks and more.
 const TUNED: &str = "1\n7\n2\n1\n2\n0 1 0 0\n1000 3 0 4096\n12\n1\n0 6 0 0\n";
 const HAN: &str = "1\nallreduce\n1\nglobal_communicator\n1\n1\n2\n0 han @simple\n20000 tuned\n";
 
-struct Folder(TempDir);
-
 impl Folder {
-    fn with(files: &[(&str, &str)]) -> Folder {
-        let folder = TempDir::new().unwrap();
-        files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
-        Folder(folder)
-    }
-
     /// The exit code, standard output and standard error.
     fn rules(&self, arguments: &str) -> (i32, String, String) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_collsim"));
-        let output = command.current_dir(&self.0).arg("rules").args(arguments.split(' ')).output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        (output.status.code().unwrap(), out, err)
+        let Outcome { status, stdout, stderr } = self.run(&format!("rules {arguments}"));
+        (status, stdout, stderr)
     }
 
     /// Some columns of a command's JSON.
@@ -79,7 +69,7 @@ fn convert_refuses_faults_unless_asked_to_repair_and_spares_its_input() {
         ["convert bad --out fixed", "convert good --out good"].map(|command| folder.rules(command).0),
         [1, 1]
     );
-    assert!(!folder.0.path().join("fixed").exists());
+    assert!(!folder.path().join("fixed").exists());
     assert_eq!(folder.rules("convert bad --repair --out fixed").0, 0);
     assert_eq!(folder.rules("diff good fixed").1, "no decision differs\n");
 }
@@ -132,6 +122,6 @@ fn map_lists_and_draws_the_decisions() {
         map,
         json!([[11, 1, "tuned basic_linear"], [11, 1000, "tuned pipeline"], [12, 1, "tuned binomial"]])
     );
-    let svg = fs::read_to_string(folder.0.path().join("plots/decisions-bcast.svg")).unwrap();
+    let svg = fs::read_to_string(folder.path().join("plots/decisions-bcast.svg")).unwrap();
     assert!(svg.contains("&lt;a&gt;") && svg.contains("tuned pipeline"));
 }

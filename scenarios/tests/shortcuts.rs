@@ -1,0 +1,97 @@
+//! The shortcuts against `--exact`, on random machines, placements, libraries and sizes.
+
+use collsim_scenarios::{Effort, Point, Scenario, Shortcut, Sweep};
+use collsim_sim::comm::Detail;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+fn predict(scenario: &str, exact: bool) -> Point {
+    let sweep = Sweep::new(&Scenario::from_ron(scenario).unwrap(), &Scenario::default()).unwrap();
+    sweep.cases().unwrap()[0].predict(&Effort { exact, ..Effort::default() }, Detail::Summary).unwrap()
+}
+
+/// Returns the shortcuts that were used.
+fn holds(scenario: &str) -> Vec<Shortcut> {
+    let (fast, exact) = (predict(scenario, false), predict(scenario, true));
+    assert_eq!(exact.shortcuts, []);
+    assert_eq!(fast.record.messages, exact.record.messages, "{scenario}");
+    let (fast_us, exact_us) = (fast.time.unwrap().as_us(), exact.time.unwrap().as_us());
+    assert!(
+        (fast_us - exact_us).abs() <= 0.01 * exact_us,
+        "{fast_us} us against {exact_us} us in {scenario}"
+    );
+    fast.shortcuts
+}
+
+fn forced(collective: &str, algorithm: u32, segment: u32) -> String {
+    format!(
+        r#"collective: "{collective}", mca: {{"coll": "^han", "coll_tuned_use_dynamic_rules": 1,
+           "coll_tuned_{collective}_algorithm": {algorithm}, "coll_tuned_{collective}_algorithm_segmentsize": {segment}}}"#
+    )
+}
+
+#[test]
+fn each_shortcut_is_used_where_it_pays() {
+    let ring = r#"(machine: "reference", nodes: 40, library: "generic", plan: "ring", sizes: "64M")"#;
+    assert_eq!(holds(ring), [Shortcut::SteadyState]);
+    assert!(
+        holds(r#"(machine: "alps", nodes: 1, library: "nccl", sizes: "1K")"#)
+            .contains(&Shortcut::RepeatedCalls)
+    );
+    let crowded = r#"(machine: "reference", nodes: 24, ppn: 1, library: "generic", plan: "linear",
+                      collective: "alltoall", sizes: "1M", skew: (step: "7919 ns", period: "10007 ns"))"#;
+    assert_eq!(holds(crowded), [Shortcut::BatchedRates]);
+}
+
+/// The first hundred segments reach only one rank of each node, so they show none of the contention for
+/// the NICs that comes later.
+#[test]
+fn a_pipeline_that_has_not_filled_is_not_extrapolated() {
+    let chain = forced("bcast", 3, 65536);
+    holds(&format!(r#"(machine: "reference", nodes: 100, ppn: 3, map_by: "node", sizes: "40M", {chain})"#));
+}
+
+prop_compose! {
+    fn jobs()(
+        machine in select(vec!["alps", "archer2", "ethernet", "leonardo", "orfeo-thin", "reference"]),
+        nodes in 2u32..10,
+        ppn in select(vec![1, 3, 4, 6]),
+        map_by in select(vec!["core", "socket", "node"]),
+    ) -> String {
+        format!(r#"machine: "{machine}", nodes: {nodes}, ppn: {ppn}, map_by: "{map_by}""#)
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(40))]
+
+    #[test]
+    fn pipelines_of_tuned(job in jobs(), collective in select(vec!["bcast", "reduce"]), algorithm in 2u32..7,
+                          segment in select(vec![2048, 32768]), segments in 100u32..900) {
+        holds(&format!("({job}, sizes: {}, {})", segment * segments + 77, forced(collective, algorithm, segment)));
+    }
+
+    #[test]
+    fn pipelines_of_han_and_generic(job in jobs(), collective in select(vec!["bcast", "reduce", "allreduce"]),
+                                    generic: bool, size in 7u32 << 20..20 << 20) {
+        let library = if generic { r#"library: "generic", plan: "node=binomial, all=binary, segment=32K""# } else { "" };
+        holds(&format!(r#"({job}, collective: "{collective}", sizes: {size}, {library})"#));
+    }
+
+    #[test]
+    fn rings_and_pairwise_exchanges(
+        machine in select(vec!["archer2", "ethernet", "leonardo", "reference"]),
+        (nodes, ppn) in prop_oneof![(101u32..200, Just(1)), (30u32..60, Just(4)), (12u32..20, Just(12))],
+        (collective, algorithm) in select(vec![("allgather", 4), ("allreduce", 4), ("alltoall", 2)]),
+        size in (10u32..20).prop_map(|bits| 1 << bits),
+    ) {
+        holds(&format!(r#"(machine: "{machine}", nodes: {nodes}, ppn: {ppn}, sizes: {size}, {})"#, forced(collective, algorithm, 0)));
+    }
+
+    #[test]
+    fn nccl(machine in select(vec!["alps", "hgx-a100", "hgx-h100", "polaris"]), nodes in 1u32..4, bits in 8.0..22f64,
+            collective in select(vec!["allreduce", "allgather", "reduce_scatter", "bcast", "alltoall"])) {
+        let size = bits.exp2() as u64;
+        holds(&format!(r#"(machine: "{machine}", nodes: {nodes}, library: "nccl", collective: "{collective}", sizes: {size})"#));
+    }
+}
