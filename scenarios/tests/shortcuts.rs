@@ -32,7 +32,7 @@ fn forced(collective: &str, algorithm: u32, segment: u32) -> String {
 
 #[test]
 fn each_shortcut_is_used_where_it_pays() {
-    let ring = r#"(machine: "reference", nodes: 40, library: "generic", plan: "ring", sizes: "64M")"#;
+    let ring = r#"(machine: "reference", nodes: 32, library: "generic", plan: "ring", sizes: "64M")"#;
     assert_eq!(holds(ring), [Shortcut::SteadyState]);
     assert!(
         holds(r#"(machine: "alps", nodes: 1, library: "nccl", sizes: "1K")"#)
