@@ -124,8 +124,10 @@ fn comparison(variants: &[Vec<&Point>]) -> Table {
         let times =
             variants.iter().map(|variant| of(variant).map_or(Cell::Empty, |point| marked_time(point)));
         let safe = same_size.iter().filter(|point| point.time.is_some() && point.record.hazards.is_empty());
-        let fastest =
-            safe.min_by_key(|point| point.time).map_or(Cell::Empty, |point| Cell::text(&point.variant));
+        let least = safe.clone().filter_map(|point| point.time).min();
+        let fastest: Vec<&str> =
+            safe.filter(|point| point.time == least).map(|point| &*point.variant).collect();
+        let fastest = Cell::Text(fastest.join(" = "));
         [Cell::Quantity(same_size[0].size.to_string())].into_iter().chain(times).chain([fastest]).collect()
     };
     let names = variants.iter().map(|variant| format!("{} (us)", variant[0].variant));

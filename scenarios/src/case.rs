@@ -12,11 +12,15 @@ use collsim_sim::verify::{self, Verdict};
 use crate::benchmark::{Method, NCCL_TESTS_CALLS, Timed, bus_factor, mean};
 use crate::{Benchmark, Setup};
 
-/// No simulation may have more messages in flight; each takes about 130 bytes.
-const MAX_OPEN_MESSAGES: u64 = 50_000_000;
-/// Nor may it have more in all, which would take hours.
-const MAX_SIMULATED_MESSAGES: u64 = 50_000_000_000;
-const MAX_LISTED_MESSAGES: u64 = 20_000_000;
+/// Limits of one simulation. Each of these takes about 6 GB.
+const MAX_OPEN_MESSAGES: f64 = 4e7;
+const MAX_STRANDS: f64 = 1e7;
+/// And this an hour or more.
+const MAX_SIMULATED_MESSAGES: f64 = 2e10;
+const MAX_LISTED_MESSAGES: f64 = 2e7;
+
+/// What three sampled runs cost, in runs with the fewest steps.
+const SAMPLED_RUNS: f64 = 5.0;
 
 pub struct Case<'s> {
     pub setup: &'s Setup,
@@ -80,41 +84,40 @@ impl Point {
 impl Case<'_> {
     /// The call's messages, with its data checked.
     pub fn messages(&self) -> Result<Verdict> {
-        if let Some(load) = self.load(true)?.filter(|load| load.messages > MAX_LISTED_MESSAGES) {
-            return Err(self.too_large(load.messages, "to list", MAX_LISTED_MESSAGES));
-        }
+        self.within(self.load(true)?.messages, "messages to list", MAX_LISTED_MESSAGES)?;
         Ok(verify::trace(&*self.setup.library.open(&self.cluster)?, &self.call))
     }
 
     /// Refuses at once a simulation that could not finish.
     pub fn check_size(&self, effort: &Effort) -> Result<()> {
-        match self.load(effort.exact)? {
-            Some(load) if load.open > MAX_OPEN_MESSAGES => {
-                Err(self.too_large(load.open, "in flight", MAX_OPEN_MESSAGES))
-            }
-            Some(load) if effort.exact && load.messages > MAX_SIMULATED_MESSAGES => Err(self
-                .too_large(load.messages, "to simulate", MAX_SIMULATED_MESSAGES)
-                .help("leave out --exact")),
-            _ => Ok(()),
+        let (load, calls) = (self.load(effort.exact)?, f64::from(self.call_counts(effort)[0]));
+        self.within(load.open_messages, "messages in flight", MAX_OPEN_MESSAGES)?;
+        self.within(load.strands, "ranks and thread blocks at work", MAX_STRANDS)?;
+        let with_shortcuts = load.messages.min(SAMPLED_RUNS * load.sampled_messages);
+        if effort.exact && with_shortcuts <= MAX_SIMULATED_MESSAGES {
+            let fits = self.within(calls * load.messages, "messages to simulate", MAX_SIMULATED_MESSAGES);
+            return fits.map_err(|error| error.help("leave out --exact"));
         }
+        self.within(calls * with_shortcuts, "messages to simulate", MAX_SIMULATED_MESSAGES)
     }
 
-    /// `None` for a job too small to matter.
-    fn load(&self, every_message: bool) -> Result<Option<engine::Load>> {
-        let (ranks, bytes) = (u64::from(self.cluster.ranks()), self.call.working_set().0);
-        if ranks <= 2048 && (!every_message || ranks.saturating_mul(bytes) <= MAX_LISTED_MESSAGES) {
-            return Ok(None);
+    /// Zero for a job too small to matter.
+    fn load(&self, every_message: bool) -> Result<engine::Load> {
+        let (ranks, bytes) = (f64::from(self.cluster.ranks()), self.call.working_set().0 as f64);
+        if ranks <= 2048.0 && (!every_message || ranks * bytes <= MAX_LISTED_MESSAGES) {
+            return Ok(engine::Load::default());
         }
-        let library = self.setup.library.open(&self.cluster)?;
-        Ok(Some(engine::estimate(&*library, &self.call)))
+        Ok(engine::estimate(&*self.setup.library.open(&self.cluster)?, &self.call))
     }
 
-    fn too_large(&self, messages: u64, state: &str, limit: u64) -> Diagnostic {
+    fn within(&self, amount: f64, of: &str, limit: f64) -> Result<()> {
+        if amount <= limit {
+            return Ok(());
+        }
         let (operation, size, ranks) = (self.call.spec().operation, self.size, self.cluster.ranks());
-        let (messages, limit) = (messages as f64, limit as f64);
-        Diagnostic::error(format!(
-            "{operation} of {size} on {ranks} ranks has about {messages:.1e} messages {state}; the limit is {limit:.0e}"
-        ))
+        Err(Diagnostic::error(format!(
+            "{operation} of {size} on {ranks} ranks has about {amount:.1e} {of}; the limit is {limit:.0e}"
+        )))
     }
 
     pub fn predict(&self, effort: &Effort, detail: Detail) -> Result<Point> {

@@ -157,12 +157,14 @@ impl CurvePlot {
         for (number, curve) in self.curves.iter().enumerate() {
             let points: Vec<_> = self.drawable(curve).map(|sample| self.position(sample)).collect();
             let (colour, dash) = line_style(number);
-            chart.draw_series(DashedLineSeries::new(points.clone(), dash, 5, colour.stroke_width(2)))?;
-            chart.draw_series(points.iter().map(|&point| Circle::new(point, 3, colour.filled())))?;
-            let switches = self.drawable(curve).filter(|sample| sample.switches);
+            chart.draw_series(DashedLineSeries::new(points.clone(), dash, 6, colour.stroke_width(2)))?;
             chart.draw_series(
-                switches.map(|sample| Circle::new(self.position(sample), 7, colour.stroke_width(2))),
+                points.iter().map(|&point| Circle::new(point, [4, 3, 2][number % 3], colour.filled())),
             )?;
+            let switches = self.drawable(curve).filter(|sample| sample.switches);
+            chart.draw_series(switches.map(|sample| {
+                Circle::new(self.position(sample), 7 + 2 * (number as u32 % 3), colour.stroke_width(2))
+            }))?;
         }
         Ok(())
     }
@@ -173,7 +175,7 @@ impl CurvePlot {
             |row: usize, text: &str| canvas.draw(&Text::new(text, (170, middle(row) - 7), (FONT, 18)));
         for (row, curve) in self.curves.iter().enumerate() {
             let ((colour, dash), ends) = (line_style(row), [(118, middle(row)), (158, middle(row))]);
-            canvas.draw(&plotters::element::DashedPathElement::new(ends, dash, 5, colour.stroke_width(3)))?;
+            canvas.draw(&plotters::element::DashedPathElement::new(ends, dash, 6, colour.stroke_width(3)))?;
             label(row, &curve.label)?;
         }
         if marks {
@@ -184,7 +186,8 @@ impl CurvePlot {
     }
 }
 
-/// The colour and the length of the dashes: solid lines until the colours run out.
+/// The colour and the length of the dashes. Variants often agree over a range of sizes, and the dashes of
+/// the later curves let the earlier ones show through.
 fn line_style(number: usize) -> (RGBColor, u32) {
-    (COLOURS[number % COLOURS.len()], [100_000, 12, 3][number / COLOURS.len() % 3])
+    (COLOURS[number % COLOURS.len()], [100_000, 14, 5][number % 3])
 }

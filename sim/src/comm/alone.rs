@@ -18,6 +18,8 @@ pub struct Solo {
     pub digest: u64,
     /// The most requests that were open at once.
     pub most_open: u64,
+    /// The most strands that it had at once.
+    pub most_strands: u64,
     pub loops: Vec<Loop>,
 }
 
@@ -26,14 +28,22 @@ pub fn alone(library: &dyn Collectives, call: Call, rank: Rank, ranks: u32, samp
     let counter = Rc::new(RefCell::new(Counter::default()));
     let runtime = Runtime::new(counter.clone(), ranks, Detail::Summary).sampling(sampling);
     runtime.start_only(rank, |comm| library.call(comm, call));
-    let Counter { most_open, ref traffic, .. } = *counter.borrow();
-    Solo { record: runtime.take_record(), digest: traffic.finish(), most_open, loops: runtime.loops.loops() }
+    let Counter { most_open, most_strands, ref traffic, .. } = *counter.borrow();
+    Solo {
+        record: runtime.take_record(),
+        digest: traffic.finish(),
+        most_open,
+        most_strands,
+        loops: runtime.loops.loops(),
+    }
 }
 
 #[derive(Default)]
 struct Counter {
     open: u64,
     most_open: u64,
+    strands: u64,
+    most_strands: u64,
     traffic: FxHasher,
 }
 
@@ -73,9 +83,14 @@ impl Executor for Counter {
         Some(0)
     }
 
-    fn fork(&mut self, _: Strand, _: Strand, _: Processor) {}
+    fn fork(&mut self, _: Strand, _: Strand, _: Processor) {
+        self.strands += 1;
+        self.most_strands = self.most_strands.max(self.strands);
+    }
 
-    fn join(&mut self, _: Strand, _: Strand) {}
+    fn join(&mut self, _: Strand, _: Strand) {
+        self.strands -= 1;
+    }
 
     fn next_ready(&mut self) -> Option<Strand> {
         None
