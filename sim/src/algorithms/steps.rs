@@ -75,9 +75,7 @@ pub(super) fn block_steps<'a>(
     call: &Call,
     steps: u32,
 ) -> impl Iterator<Item = u32> + use<'a> {
-    let alike = call.offsets.is_none().then(|| comm.repeat(steps));
-    let distinct = if alike.is_some() { 0..0 } else { 0..steps };
-    alike.into_iter().flatten().chain(distinct)
+    comm.repeat_if(call.offsets.is_none(), steps)
 }
 
 /// The other ranks, ascending.

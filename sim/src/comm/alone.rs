@@ -1,8 +1,6 @@
 //! One rank's share of a call, with no peers and no time: every request is complete at once.
 
-use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
-use std::rc::Rc;
 
 use collsim_models::{Rank, Transport};
 use rustc_hash::FxHasher;
@@ -25,10 +23,9 @@ pub struct Solo {
 
 /// Runs `call` on `rank` of `ranks`, and on no other.
 pub fn alone(library: &dyn Collectives, call: Call, rank: Rank, ranks: u32, sampling: Sampling) -> Solo {
-    let counter = Rc::new(RefCell::new(Counter::default()));
-    let runtime = Runtime::new(counter.clone(), ranks, Detail::Summary).sampling(sampling);
+    let runtime = Runtime::new(Counter::default(), ranks, Detail::Summary).sampling(sampling);
     runtime.start_only(rank, |comm| library.call(comm, call));
-    let Counter { most_open, most_strands, ref traffic, .. } = *counter.borrow();
+    let Counter { most_open, most_strands, ref traffic, .. } = *runtime.executor::<Counter>();
     Solo {
         record: runtime.take_record(),
         digest: traffic.finish(),

@@ -60,7 +60,7 @@ pub enum Processor {
 ///
 /// A wait that cannot finish suspends its strand. Once it can, [`Executor::next_ready`] names the
 /// strand, which then calls [`Executor::resume`], or repeats its wait for any request.
-pub trait Executor {
+pub trait Executor: std::any::Any {
     fn send(
         &mut self,
         strand: Strand,

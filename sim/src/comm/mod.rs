@@ -287,8 +287,16 @@ impl<'a> Comm<'a> {
     where
         N: Into<u64> + TryFrom<u64>,
     {
-        Steps::new(self.runtime, times.into(), self.group, self.world_rank)
-            .filter_map(|step| N::try_from(step).ok())
+        self.repeat_if(true, times)
+    }
+
+    /// [`Comm::repeat`] if the steps are `alike`, and else a plain loop.
+    #[inline]
+    pub fn repeat_if<N>(&self, alike: bool, times: N) -> impl Iterator<Item = N> + use<'a, N>
+    where
+        N: Into<u64> + TryFrom<u64>,
+    {
+        Steps::new(self, times.into(), alike).map_while(|step| N::try_from(step).ok())
     }
 
     /// Records what a library chose and why. Run the algorithm on the returned handle, so that nested

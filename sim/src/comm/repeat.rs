@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use collsim_models::{Rank, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Runtime;
+use super::{Comm, Runtime};
 
 /// Steps at each end of a loop that are always run.
 pub const EDGE_STEPS: u64 = 4;
@@ -102,9 +102,13 @@ pub(super) struct Steps<'a> {
 
 impl<'a> Steps<'a> {
     #[inline]
-    pub fn new(runtime: &'a Runtime, length: u64, group: &super::Group, rank: Rank) -> Steps<'a> {
+    pub fn new(
+        &Comm { runtime, group, world_rank: rank, .. }: &Comm<'a>,
+        length: u64,
+        alike: bool,
+    ) -> Steps<'a> {
         let mut steps = Steps { runtime, taken: 0, kept: length, length, watched: None };
-        if length >= runtime.sampling.shortest {
+        if alike && length >= runtime.sampling.shortest {
             steps.kept = runtime.sampling.steps_of(length);
             steps.watched = runtime.loops.enter((length, group.world_rank(0), group.size()), rank);
         }

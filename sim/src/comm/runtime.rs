@@ -3,10 +3,10 @@
 //! There are no wakers. The executor names a strand, the runtime notes the path from the rank's main
 //! strand down to it, and each [`Fork`] on the way polls only the child on that path.
 
-use std::cell::{Cell, RefCell};
+use std::any::Any;
+use std::cell::{Cell, RefCell, RefMut};
 use std::future::Future;
 use std::pin::Pin;
-use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use collsim_models::{Rank, Time};
@@ -40,7 +40,7 @@ struct Child {
 }
 
 pub struct Runtime {
-    pub(super) executor: Rc<RefCell<dyn Executor>>,
+    pub(super) executor: RefCell<Box<dyn Executor>>,
     pub(super) detail: Detail,
     pub(super) recorder: RefCell<Recorder>,
     pub(super) messages: Cell<u64>,
@@ -80,13 +80,13 @@ impl Finished {
 }
 
 impl Runtime {
-    pub fn new(executor: Rc<RefCell<dyn Executor>>, ranks: u32, detail: Detail) -> Runtime {
+    pub fn new(executor: impl Executor, ranks: u32, detail: Detail) -> Runtime {
         let mut recorder = Recorder::default();
         if detail == Detail::Messages {
             recorder.record.sends = vec![Vec::new(); ranks as usize];
         }
         Runtime {
-            executor,
+            executor: RefCell::new(Box::new(executor)),
             detail,
             recorder: recorder.into(),
             messages: Cell::new(0),
@@ -101,6 +101,13 @@ impl Runtime {
             unused: RefCell::default(),
             path: RefCell::default(),
         }
+    }
+
+    /// The executor that this runtime was made with.
+    pub fn executor<E: Executor>(&self) -> RefMut<'_, E> {
+        RefMut::map(self.executor.borrow_mut(), |executor| {
+            (&mut **executor as &mut dyn Any).downcast_mut().expect("the caller knows its executor's type")
+        })
     }
 
     pub fn sampling(self, sampling: Sampling) -> Runtime {

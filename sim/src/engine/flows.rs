@@ -5,7 +5,7 @@
 //! touches only the route, however many flows it has.
 
 use collsim_models::Time;
-use collsim_models::costs::{Costs, Delivery, Hop, Path, PathKey, Terms};
+use collsim_models::costs::{Costs, Delivery, Hop, Overhead, Path, PathKey, Terms};
 use rustc_hash::FxHashMap;
 
 use super::fair_share::{Share, Solver, guess_rate};
@@ -26,14 +26,15 @@ const ALLOWANCE_PER_CHANGE: i64 = 4;
 /// And by at most this share of the duration of any flow that has started or ended meanwhile.
 const PATIENCE: f64 = 0.005;
 
-/// What every message on a route pays.
+/// What every message on a route pays, with the few of its [`Terms`] that all of them need.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tariff {
     pub path: Path,
-    pub terms: Terms,
-    /// From the meeting of both sides of a rendezvous until its data drains.
-    pub lead: Time,
-    /// Whether messages drain as flows. If not, nothing can slow them down.
+    pub delivery: Delivery,
+    pub header: u64,
+    /// Whether messages cost processor time on either side.
+    pub has_overheads: bool,
+    /// Whether they drain as flows. If not, nothing can slow them down.
     pub is_flow: bool,
     /// Whether they queue at a NIC or for the receiver's processor.
     pub takes_turns: bool,
@@ -42,14 +43,16 @@ pub struct Tariff {
 impl Tariff {
     #[inline]
     pub fn new(costs: &Costs, path: Path, hops: &[Hop]) -> Tariff {
-        let terms = *costs.terms(path.terms);
+        let terms @ &Terms { delivery, header, .. } = costs.terms(path.terms);
+        let is_flow = !hops.is_empty() || terms.delivery == Delivery::Acknowledged;
         Tariff {
             path,
-            terms,
-            lead: path.latency
-                * if terms.delivery == (Delivery::Rendezvous { handshake: true }) { 2 } else { 1 },
-            is_flow: !hops.is_empty() || terms.delivery == Delivery::Acknowledged,
-            takes_turns: terms.copier_ps_per_byte > 0.0 || (terms.gap > Time::ZERO && path.gate.is_some()),
+            delivery,
+            header,
+            has_overheads: [terms.send, terms.receive] != [Overhead::default(); 2],
+            is_flow,
+            takes_turns: terms.copier_ps_per_byte > 0.0
+                || (is_flow && terms.gap > Time::ZERO && path.gate.is_some()),
         }
     }
 }
@@ -59,8 +62,6 @@ struct Route {
     key: PathKey,
     /// Size of the flow that started last.
     recent_bytes: f64,
-    /// Messages that hold its number.
-    users: u32,
     /// Its flows, linked in the order in which they end.
     first: u32,
     last: u32,
@@ -77,8 +78,10 @@ struct Route {
 impl Route {
     #[inline]
     fn catch_up(&mut self, now: Time) {
-        self.served += self.rate * (now - self.updated).0 as f64;
-        self.updated = now;
+        if now != self.updated {
+            self.served += self.rate * (now - self.updated).0 as f64;
+            self.updated = now;
+        }
     }
 
     /// Adopts a rate, and returns the time of a new event if the pending one would come too late.
@@ -156,29 +159,32 @@ impl Flows {
         self.shares.iter().any(|share| share.flows > 0)
     }
 
-    /// The number of the route with this key, valid until it is given back with [`Flows::let_go`].
+    /// The number of the route with this key. It stays valid while the route is among those `in_use`.
     #[inline(always)]
-    pub fn hold(&mut self, key: PathKey, tariff: impl FnOnce(&mut Vec<Hop>) -> Tariff) -> (u32, &Tariff) {
+    pub fn find<I: Iterator<Item = u32>>(
+        &mut self,
+        key: PathKey,
+        tariff: impl FnOnce(&mut Vec<Hop>) -> Tariff,
+        in_use: impl FnOnce() -> I,
+    ) -> u32 {
         if self.last_asked.0 != key || self.last_asked.1 == NONE {
-            self.last_asked = (key, self.find_route(key, tariff));
+            self.last_asked = (key, self.look_up(key, tariff, in_use));
         }
-        let route = &mut self.routes[self.last_asked.1];
-        route.users += 1;
-        (self.last_asked.1, &route.tariff)
-    }
-
-    #[inline]
-    pub fn let_go(&mut self, route: u32) {
-        self.routes[route].users -= 1;
+        self.last_asked.1
     }
 
     #[inline(never)]
-    fn find_route(&mut self, key: PathKey, tariff: impl FnOnce(&mut Vec<Hop>) -> Tariff) -> u32 {
+    fn look_up<I: Iterator<Item = u32>>(
+        &mut self,
+        key: PathKey,
+        tariff: impl FnOnce(&mut Vec<Hop>) -> Tariff,
+        in_use: impl FnOnce() -> I,
+    ) -> u32 {
         if let Some(&route) = self.by_key.get(&key) {
             return route;
         }
         if self.routes.len() >= self.forget_at {
-            self.forget_unused_routes();
+            self.forget_all_but(in_use());
         }
         self.hops.clear();
         let tariff = tariff(&mut self.hops);
@@ -186,7 +192,6 @@ impl Flows {
             tariff,
             key,
             recent_bytes: 0.0,
-            users: 0,
             first: NONE,
             last: NONE,
             flows: 0,
@@ -207,18 +212,24 @@ impl Flows {
     }
 
     /// The pool is full, so every number is a route. Going by number keeps neighbours together in memory.
-    fn forget_unused_routes(&mut self) {
+    fn forget_all_but(&mut self, in_use: impl Iterator<Item = u32>) {
+        let (mut used, mut uses) = (vec![false; self.shares.len()], 0);
+        for route in in_use {
+            used[route as usize] = true;
+            uses += 1;
+        }
         self.by_key.clear();
         for (number, share) in (0..self.shares.len() as u32).zip(&self.shares).rev() {
             let route = &self.routes[number];
-            if route.users > 0 || route.changed || share.awaits_solve() {
+            if used[number as usize] || route.changed || share.awaits_solve() {
                 self.by_key.insert(route.key, number);
             } else {
                 self.links.release(share.crossings);
                 self.routes.release(number);
             }
         }
-        self.forget_at = self.forget_at.max(self.routes.len() * 3 / 2);
+        // The next time must be far enough off to pay for going through the uses.
+        self.forget_at = self.forget_at.max(self.routes.len() * 3 / 2).max(self.routes.len() + uses / 16);
     }
 
     /// Starts a flow under a number of the caller's, which should be small.

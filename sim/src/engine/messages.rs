@@ -1,14 +1,14 @@
 //! The life of a message: matching, protocol, its turn on the connection and the NIC, and arrival.
 
-use collsim_models::costs::{Delivery, Path, Terms, Transfer};
-use collsim_models::{Time, Transport};
+use collsim_models::Time;
+use collsim_models::costs::{Costs, Delivery, Hop, Path, PathKey, Terms, Transfer};
 use rand::Rng;
 use rand::rngs::SmallRng;
 
 use super::flows::Tariff;
 use super::pool::NONE;
 use super::state::{Engine, Event};
-use crate::comm::{Envelope, Request, SendMode};
+use crate::comm::{Envelope, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -49,6 +49,8 @@ pub struct Message {
     pub open_sides: u8,
     /// Whether it has had its turn at the NIC or the receiver's processor.
     admitted: bool,
+    /// If not, its connection need not know of it.
+    may_be_followed: bool,
 }
 
 impl Message {
@@ -67,6 +69,7 @@ impl Message {
             next_launched: NONE,
             open_sides,
             admitted: false,
+            may_be_followed: true,
         }
     }
 
@@ -99,46 +102,60 @@ impl Engine {
         new
     }
 
+    /// The route with this key.
+    #[inline(always)]
+    pub(super) fn route(&mut self, key: PathKey, path: impl FnOnce(&Costs, &mut Vec<Hop>) -> Path) -> u32 {
+        let (costs, messages) = (&self.costs, &self.messages);
+        let in_use = || {
+            messages
+                .slots()
+                .iter()
+                .filter(|message| message.open_sides > 0 && message.has(Side::Send))
+                .map(|message| message.route)
+        };
+        self.flows.find(key, |hops| Tariff::new(costs, path(costs, hops), hops), in_use)
+    }
+
+    /// `blocks` promises that the strand waits for this send before it posts anything else.
     #[inline(always)]
     pub(super) fn post_send(
         &mut self,
         processor: u32,
         envelope: Envelope,
-        bytes: u64,
-        mode: SendMode,
-        via: Transport,
+        transfer: Transfer,
+        blocks: bool,
     ) -> u32 {
-        let synchronous = mode == SendMode::Synchronous;
-        let transfer = Transfer { from: envelope.source, to: envelope.destination, bytes, synchronous, via };
-        let costs = &self.costs;
-        let (route, tariff) = self
-            .flows
-            .hold(costs.key(&transfer), |hops| Tariff::new(costs, costs.path(&transfer, hops), hops));
-        let (delivery, latency, overhead) =
-            (tariff.terms.delivery, tariff.path.latency, tariff.terms.send.of(bytes));
-        let receive_overhead = tariff.terms.receive.of(bytes);
-        let posted = self.occupy(processor, overhead);
+        let route = self.route(self.costs.key(&transfer), move |costs, hops| costs.path(&transfer, hops));
+        let &Tariff { path: Path { latency, terms, .. }, delivery, has_overheads, .. } =
+            self.flows.tariff(route);
+        let (posted, receive_overhead) = if has_overheads {
+            let &Terms { send, receive, .. } = self.costs.terms(terms);
+            (self.occupy(processor, send.of(transfer.bytes)), receive.of(transfer.bytes))
+        } else {
+            (self.free_at(processor), Time::ZERO)
+        };
 
         let number = self.pair(envelope, Side::Send);
         let message = &mut self.messages[number];
-        (message.route, message.bytes, message.receive_overhead) = (route, bytes, receive_overhead);
-        match delivery {
+        (message.route, message.bytes, message.receive_overhead) = (route, transfer.bytes, receive_overhead);
+        let ready = match delivery {
             Delivery::Rendezvous { handshake } => {
-                let ready = message.ready.max(if handshake { posted + latency } else { posted });
-                if message.has(Side::Receive) {
-                    self.launch(number, route, ready);
-                } else {
-                    message.ready = ready;
+                message.may_be_followed = !blocks;
+                message.ready = message.ready.max(if handshake { posted + latency } else { posted });
+                if !message.has(Side::Receive) {
+                    return number;
                 }
+                message.ready
             }
-            Delivery::Eager | Delivery::Acknowledged => self.launch(number, route, posted),
-        }
+            Delivery::Eager | Delivery::Acknowledged => posted,
+        };
+        self.launch(number, route, ready);
         number
     }
 
     #[inline(always)]
     pub(super) fn post_receive(&mut self, processor: u32, envelope: Envelope) -> u32 {
-        let posted = self.events.now().max(self.busy_until(processor));
+        let posted = self.free_at(processor);
         let number = self.pair(envelope, Side::Receive);
         let message = &mut self.messages[number];
         message.receiver = processor;
@@ -148,7 +165,7 @@ impl Engine {
         }
         let (route, ready, arrival) = (message.route, message.ready, message.done[Side::Receive as usize]);
         let tariff = self.flows.tariff(route);
-        match tariff.terms.delivery {
+        match tariff.delivery {
             Delivery::Rendezvous { .. } => self.launch(number, route, ready.max(posted)),
             Delivery::Acknowledged if arrival != Time::NEVER => {
                 self.complete(number, Side::Send, arrival.max(posted) + tariff.path.latency);
@@ -170,23 +187,31 @@ impl Engine {
     /// time, which is what lets the segments of a pipeline arrive one after another.
     #[inline(always)]
     fn launch(&mut self, number: u32, route: u32, mut ready: Time) {
-        let &Tariff { lead, is_flow, terms: Terms { delivery, copier_ps_per_byte, .. }, .. } =
+        let &Tariff { path: Path { latency, .. }, delivery, is_flow, takes_turns, .. } =
             self.flows.tariff(route);
-        if let Delivery::Rendezvous { .. } = delivery {
-            ready += lead + self.jitter();
+        if let Delivery::Rendezvous { handshake } = delivery {
+            ready += if handshake { latency + latency } else { latency } + self.jitter();
         }
         if !is_flow {
-            return match copier_ps_per_byte > 0.0 {
+            return match takes_turns {
                 true => self.events.push(ready, Event::Start(number)),
                 false => self.drain_freely(number, route, ready),
             };
         }
         let message = &mut self.messages[number];
-        message.ready = ready;
-        match std::mem::replace(&mut self.connections.get(message.envelope).last_launched, number) {
-            NONE => self.take_turn(number, delivery, ready),
-            ahead => self.messages[ahead].next_launched = number,
+        if message.may_be_followed || self.lined_up > 0 {
+            let last = &mut self.connections.get(message.envelope).last_launched;
+            let ahead = *last;
+            if message.may_be_followed || ahead != NONE {
+                (*last, message.ready, message.may_be_followed) = (number, ready, true);
+                self.lined_up += 1;
+            }
+            if ahead != NONE {
+                self.messages[ahead].next_launched = number;
+                return;
+            }
         }
+        self.take_turn(number, delivery, ready);
     }
 
     #[inline(always)]
@@ -199,9 +224,8 @@ impl Engine {
 
     #[inline(always)]
     fn drain_freely(&mut self, number: u32, route: u32, start: Time) {
-        let &Tariff {
-            path: Path { latency, ps_per_byte, .. }, terms: Terms { delivery, header, .. }, ..
-        } = self.flows.tariff(route);
+        let &Tariff { path: Path { latency, ps_per_byte, .. }, delivery, header, .. } =
+            self.flows.tariff(route);
         let drained = start + Time::of_bytes(self.messages[number].bytes + header, ps_per_byte);
         if delivery == Delivery::Eager {
             self.complete(number, Side::Send, start);
@@ -213,7 +237,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn start(&mut self, number: u32) {
         let Message { bytes, route, admitted, .. } = self.messages[number];
-        let &Tariff { takes_turns, terms: Terms { header, .. }, .. } = self.flows.tariff(route);
+        let &Tariff { takes_turns, header, .. } = self.flows.tariff(route);
         if !takes_turns || admitted || self.admit(number) {
             self.flows.start(route, number, bytes + header, self.events.now());
         }
@@ -222,9 +246,8 @@ impl Engine {
     /// Reserves the message's turn, and returns true if it is a flow that can start now.
     fn admit(&mut self, number: u32) -> bool {
         let (now, Message { bytes, route, receiver, .. }) = (self.events.now(), self.messages[number]);
-        let &Tariff {
-            is_flow, path: Path { gate, .. }, terms: Terms { gap, copier_ps_per_byte, .. }, ..
-        } = self.flows.tariff(route);
+        let &Tariff { path: Path { gate, terms, .. }, is_flow, .. } = self.flows.tariff(route);
+        let &Terms { gap, copier_ps_per_byte, .. } = self.costs.terms(terms);
         let mut start = now;
         if let Some(gate) = gate {
             start = start.max(self.gates[gate as usize]);
@@ -247,22 +270,28 @@ impl Engine {
     #[inline(always)]
     pub(super) fn end_flows(&mut self, route: u32) {
         let now = self.events.now();
-        let &Tariff { path: Path { latency, .. }, terms: Terms { delivery, .. }, .. } =
-            self.flows.tariff(route);
+        let &Tariff { path: Path { latency, .. }, delivery, .. } = self.flows.tariff(route);
         while let Some(number) = self.flows.pop_ended(route) {
             let message = &self.messages[number];
             if message.is_local_work() {
                 self.complete(number, Side::Send, now);
                 continue;
             }
-            match message.next_launched {
-                NONE => self.connections.get(message.envelope).last_launched = NONE,
-                next => {
-                    let Message { route, ready, .. } = self.messages[next];
-                    self.take_turn(next, self.flows.tariff(route).terms.delivery, ready.max(now));
-                }
+            if message.may_be_followed {
+                self.leave_line(number);
             }
             self.arrive(number, delivery, latency, now);
+        }
+    }
+
+    fn leave_line(&mut self, number: u32) {
+        let Message { envelope, next_launched, .. } = self.messages[number];
+        self.lined_up -= 1;
+        if next_launched == NONE {
+            self.connections.get(envelope).last_launched = NONE;
+        } else {
+            let Message { route, ready, .. } = self.messages[next_launched];
+            self.take_turn(next_launched, self.flows.tariff(route).delivery, ready.max(self.events.now()));
         }
     }
 

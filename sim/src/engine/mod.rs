@@ -17,8 +17,6 @@ mod steady_state;
 #[cfg(test)]
 mod tests;
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -86,19 +84,23 @@ impl Default for Options {
 /// Simulates `program` event by event.
 pub fn simulate(cluster: &Arc<Cluster>, program: &dyn Program, options: Options) -> Result<Finished> {
     let costs = Costs::new(cluster.clone(), program.working_set())?;
-    let engine = Rc::new(RefCell::new(Engine::new(costs, &options, |rank| program.start(rank))));
-    let runtime = Runtime::new(engine.clone(), cluster.ranks(), options.detail).sampling(options.sampling);
+    let runtime = Runtime::new(
+        Engine::new(costs, &options, |rank| program.start(rank)),
+        cluster.ranks(),
+        options.detail,
+    )
+    .sampling(options.sampling);
     let finished = runtime.run(|comm| program.run(comm));
     if finished.is_err() && options.interrupt.load(Ordering::Relaxed) {
         return Err(Diagnostic::error("interrupted"));
     }
     let too_long = match &finished {
         Ok(finished) => finished.last_end() == Time::NEVER,
-        Err(deadlock) => deadlock.waits.is_empty() || engine.borrow().ran_out_of_time(),
+        Err(deadlock) => deadlock.waits.is_empty() || runtime.executor::<Engine>().ran_out_of_time(),
     };
     if too_long {
         return Err(Diagnostic::error("the run lasts longer than the 213 days that can be simulated"));
     }
     let finished = finished.map_err(|deadlock| Diagnostic::error(deadlock.to_string()))?;
-    Ok(Finished { batched_rates: engine.borrow().flows.has_batched(), ..finished })
+    Ok(Finished { batched_rates: runtime.executor::<Engine>().flows.has_batched(), ..finished })
 }

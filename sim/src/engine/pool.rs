@@ -34,6 +34,11 @@ impl<T> Pool<T> {
         self.free.push(number);
     }
 
+    /// Released items included.
+    pub fn slots(&self) -> &[T] {
+        &self.items
+    }
+
     pub fn len(&self) -> usize {
         self.items.len() - self.free.len()
     }

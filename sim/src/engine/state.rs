@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use collsim_models::costs::{Costs, LocalWork};
+use collsim_models::costs::{Costs, LocalWork, Transfer};
 use collsim_models::{Rank, Time, Transport};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use super::Options;
 use super::connections::Connections;
-use super::flows::{Flows, Tariff};
+use super::flows::Flows;
 use super::messages::{Message, Side};
 use super::pool::{NONE, Pool};
 use super::queue::EventQueue;
@@ -49,7 +49,10 @@ pub struct Engine {
     /// When each NIC can send its next message.
     pub(super) gates: Vec<Time>,
     pub(super) jitter: Option<(Time, SmallRng)>,
+    /// Messages in the lines of all connections.
+    pub(super) lined_up: u32,
     interrupt: Arc<AtomicBool>,
+    ranks: u32,
     strands: Vec<StrandState>,
     /// Arrival and overhead of the receives of one wait.
     arrivals: Vec<(Time, Time)>,
@@ -69,6 +72,8 @@ impl Engine {
             jitter: (jitter > Time::ZERO).then(|| (jitter, SmallRng::seed_from_u64(options.seed))),
             strands: (0..ranks).map(main_strand).collect(),
             arrivals: Vec::new(),
+            lined_up: 0,
+            ranks,
             interrupt: options.interrupt.clone(),
             costs,
         }
@@ -81,7 +86,7 @@ impl Engine {
 
     #[inline]
     fn processor(&self, strand: Strand) -> u32 {
-        self.strands[strand.0 as usize].processor
+        if strand.0 < self.ranks { strand.0 } else { self.strands[strand.0 as usize].processor }
     }
 
     /// Takes the processor for `duration` as soon as it is free, and returns when that ends.
@@ -93,8 +98,8 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn busy_until(&self, processor: u32) -> Time {
-        self.strands[processor as usize].busy_until
+    pub(super) fn free_at(&self, processor: u32) -> Time {
+        self.events.now().max(self.strands[processor as usize].busy_until)
     }
 
     /// Fixes when one side of a message completes, which may lie ahead.
@@ -137,7 +142,6 @@ impl Engine {
             }
             message.open_sides -= 1;
             if message.open_sides == 0 {
-                self.flows.let_go(message.route);
                 self.messages.release(number);
             }
         }
@@ -204,6 +208,12 @@ impl Engine {
     }
 }
 
+#[inline(always)]
+fn transfer(envelope: Envelope, data: &Buf, mode: SendMode, via: Transport) -> Transfer {
+    let synchronous = mode == SendMode::Synchronous;
+    Transfer { from: envelope.source, to: envelope.destination, bytes: data.bytes(), synchronous, via }
+}
+
 impl Executor for Engine {
     fn follows_data(&self) -> bool {
         false
@@ -217,7 +227,12 @@ impl Executor for Engine {
         mode: SendMode,
         via: Transport,
     ) -> Request {
-        Side::Send.request(self.post_send(self.processor(strand), envelope, data.bytes(), mode, via))
+        Side::Send.request(self.post_send(
+            self.processor(strand),
+            envelope,
+            transfer(envelope, &data, mode, via),
+            false,
+        ))
     }
 
     fn receive(&mut self, strand: Strand, envelope: Envelope, _room: Buf) -> Request {
@@ -240,10 +255,7 @@ impl Executor for Engine {
             return None;
         }
         let start = self.occupy(processor, least) - least + cost.fixed;
-        let route = self
-            .flows
-            .hold(key?, |hops| Tariff::new(&self.costs, self.costs.work_path(rank, work, via, hops), hops))
-            .0;
+        let route = self.route(key?, |costs, hops| costs.work_path(rank, work, via, hops));
         let mut message = Message::new(Envelope { source: rank, destination: NONE, tag: 0 }, 1);
         (message.route, message.bytes) = (route, bytes);
         let number = self.messages.insert(message);
@@ -266,7 +278,12 @@ impl Executor for Engine {
         let receive = Side::Receive.request(self.post_receive(processor, back));
         let requests = [
             receive,
-            Side::Send.request(self.post_send(processor, out, data.bytes(), SendMode::Standard, via)),
+            Side::Send.request(self.post_send(
+                processor,
+                out,
+                transfer(out, data, SendMode::Standard, via),
+                true,
+            )),
         ];
         (!self.wait(strand, &requests)).then_some(requests)
     }
@@ -337,6 +354,6 @@ impl Executor for Engine {
     }
 
     fn now(&self, strand: Strand) -> Time {
-        self.events.now().max(self.strands[self.processor(strand) as usize].busy_until)
+        self.free_at(self.processor(strand))
     }
 }

@@ -205,7 +205,7 @@ fn fast_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
             match event {
                 state::Event::Start(flow) => {
                     let (_, route, bytes) = flows[flow as usize];
-                    let (number, _) = network.hold(PathKey::new(route as u16, [0; 2], [0; 6]), |hops| {
+                    let tariff = |hops: &mut Vec<Hop>| {
                         hops.extend(
                             routes[route].1.iter().map(|(&link, &ps_per_byte)| Hop { link, ps_per_byte }),
                         );
@@ -213,7 +213,9 @@ fn fast_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
                             path: Path { ps_per_byte: routes[route].0, ..Path::default() },
                             ..Tariff::default()
                         }
-                    });
+                    };
+                    let number = network
+                        .find(PathKey::new(route as u16, [0; 2], [0; 6]), tariff, || 0..routes.len() as u32);
                     network.start(number, flow, bytes, now);
                 }
                 state::Event::Alarm(route) if network.ring(route, now) => {

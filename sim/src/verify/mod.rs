@@ -7,9 +7,6 @@ mod semantics;
 mod tests;
 mod value;
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
 use checker::Checker;
 
 use crate::comm::{Collectives, Detail, Hazard, HazardKind, Record, Runtime, WorldCall};
@@ -47,15 +44,14 @@ pub fn trace(library: &dyn Collectives, call: &WorldCall) -> Verdict {
 }
 
 fn run(library: &dyn Collectives, call: &WorldCall, follows_data: bool) -> Verdict {
-    let checker = Rc::new(RefCell::new(Checker::new(call, follows_data)));
-    let runtime = Runtime::new(checker.clone(), call.ranks(), Detail::Messages);
+    let runtime = Runtime::new(Checker::new(call, follows_data), call.ranks(), Detail::Messages);
     let (record, hang) = match runtime.run(|comm| library.call(comm, call.arguments(comm.rank()))) {
         Ok(finished) => (finished.record, None),
         Err(deadlock) => {
             (runtime.take_record(), Some(Hazard { kind: HazardKind::Hang, cause: deadlock.to_string() }))
         }
     };
-    let mut faults = checker.borrow_mut().faults(record.completed);
+    let mut faults = runtime.executor::<Checker>().faults(record.completed);
     faults.extend(hang);
     Verdict { record, faults }
 }
