@@ -19,6 +19,10 @@ const MAX_STRANDS: f64 = 1e7;
 const MAX_SIMULATED_MESSAGES: f64 = 2e10;
 const MAX_LISTED_MESSAGES: f64 = 2e7;
 
+/// The calls of a larger job never repeat exactly, as their many flows fall in and out of step, but they
+/// differ little: the second stands for the rest.
+const LARGE_CALL_MESSAGES: u64 = 30_000;
+
 /// What three sampled runs cost, in runs with the fewest steps.
 const SAMPLED_RUNS: f64 = 5.0;
 
@@ -136,7 +140,10 @@ impl Case<'_> {
             }
             // One call alone says nothing about how calls overlap.
             let estimate = (method.earlier_calls > 0).then(|| method.time(&self.call, &finished));
-            if earlier.zip(estimate).is_some_and(|(a, b)| a.0.abs_diff(b.0) <= b.0 / 300) {
+            let agrees = earlier.zip(estimate).is_some_and(|(a, b)| a.0.abs_diff(b.0) <= b.0 / 300);
+            let is_large = finished.record.messages > LARGE_CALL_MESSAGES
+                && !self.call.spec().operation.collective.is_rooted();
+            if agrees || (is_large && estimate.is_some()) {
                 break (finished, sampled);
             }
             earlier = estimate;

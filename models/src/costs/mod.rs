@@ -87,6 +87,12 @@ impl PathKey {
         let ([a, b], [c, d, e, f, g, h]) = (terms.to_le_bytes(), details);
         PathKey(u64::from(nodes[0]) << 32 | u64::from(nodes[1]), u64::from_le_bytes([a, b, c, d, e, f, g, h]))
     }
+
+    /// The sender's node, unless the path is the same on all.
+    #[inline]
+    pub fn node(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
 }
 
 /// A message, as far as its costs go.

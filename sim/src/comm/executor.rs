@@ -110,6 +110,11 @@ pub trait Executor: std::any::Any {
     /// A suspended strand that can go on, or `None` if there will never be one.
     fn next_ready(&mut self) -> Option<Strand>;
 
+    /// A strand that is likely to run a few turns from now, so that its state can be fetched meanwhile.
+    fn upcoming(&self) -> Option<Strand> {
+        None
+    }
+
     /// The sends and receives that have no partner, to explain a deadlock.
     fn unmatched(&self) -> Vec<Unmatched>;
 

@@ -40,6 +40,7 @@ pub use group::Group;
 pub use record::{Choice, Decision, Detail, Hazard, HazardKind, Record};
 use repeat::Steps;
 pub use repeat::{EDGE_STEPS, Loop, Sampling};
+pub(crate) use runtime::prefetch;
 pub use runtime::{Deadlock, Finished, Runtime, Task};
 use runtime::{Fork, Progress, Wait};
 

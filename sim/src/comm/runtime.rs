@@ -33,6 +33,19 @@ fn first_few(waits: &[Unmatched]) -> String {
     waits.iter().take(SHOWN).map(Unmatched::to_string).chain(more).collect::<Vec<_>>().join("; ")
 }
 
+/// The state of more ranks than this does not stay in the processor's cache between their steps.
+const CACHED_RANKS: u32 = 1024;
+
+/// Starts to load `value` into the cache.
+#[inline(always)]
+pub(crate) fn prefetch<T: ?Sized>(value: &T) {
+    const LINE: usize = 64;
+    let start = std::ptr::from_ref(value).cast::<u8>();
+    for line in 0..=size_of_val(value).min(10 * LINE) / LINE {
+        branches::prefetch_read_data::<u8, 0>(start.wrapping_add(line * LINE));
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Child {
     parent: Strand,
@@ -147,7 +160,13 @@ impl Runtime {
                 tasks.push(Some(program(Comm::new(self, &self.world, rank))));
                 rank
             } else {
-                let Some(strand) = self.executor.borrow_mut().next_ready() else { break };
+                let mut executor = self.executor.borrow_mut();
+                let Some(strand) = executor.next_ready() else { break };
+                if ranks > CACHED_RANKS
+                    && let Some(Some(task)) = executor.upcoming().and_then(|soon| tasks.get(soon.0 as usize))
+                {
+                    prefetch(&**task);
+                }
                 self.lay_path_to(strand)
             };
             let slot = &mut tasks[rank as usize];

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::messages::Side;
 use super::pool::NONE;
 use crate::comm::Envelope;
 
@@ -12,10 +13,12 @@ pub struct Connection {
     pub last_unmatched: u32,
     /// The last message in line to drain.
     pub last_launched: u32,
+    pub lacking: Side,
 }
 
 impl Connection {
-    const IDLE: Connection = Connection { first_unmatched: NONE, last_unmatched: NONE, last_launched: NONE };
+    const IDLE: Connection =
+        Connection { first_unmatched: NONE, last_unmatched: NONE, last_launched: NONE, lacking: Side::Send };
 
     #[inline]
     fn is_idle(&self) -> bool {

@@ -15,6 +15,8 @@ use super::pool::{NONE, Pool};
 /// Unused routes are forgotten when there are more routes than this, and half again as many as were in use.
 const REMEMBERED_ROUTES: usize = 2048;
 
+const RECENT_NODES: usize = 128;
+
 /// Bytes per picosecond. Stands in for no limit at all, which would make the virtual clock undefined.
 const FASTEST: f64 = 1e18;
 
@@ -44,7 +46,7 @@ impl Tariff {
     #[inline]
     pub fn new(costs: &Costs, path: Path, hops: &[Hop]) -> Tariff {
         let terms @ &Terms { delivery, header, .. } = costs.terms(path.terms);
-        let is_flow = !hops.is_empty() || terms.delivery == Delivery::Acknowledged;
+        let is_flow = !hops.is_empty() || (delivery == Delivery::Acknowledged && path.ps_per_byte > 0.0);
         Tariff {
             path,
             delivery,
@@ -105,8 +107,8 @@ struct Flow {
 
 pub struct Flows {
     by_key: FxHashMap<PathKey, u32>,
-    /// Neighbouring ranks tend to ask for the same route one after another.
-    last_asked: (PathKey, u32),
+    /// By node: its ranks tend to ask for the same route one after another.
+    last_asked: [(PathKey, u32); RECENT_NODES],
     forget_at: usize,
     routes: Pool<Route>,
     /// By route. `Share::flows` lags behind `Route::flows` until the next rebalance.
@@ -129,7 +131,7 @@ impl Flows {
     /// With `may_batch`, changes in a large web of contention are solved together a little later.
     pub fn new(links: u32, may_batch: bool) -> Flows {
         Flows {
-            last_asked: (PathKey::default(), NONE),
+            last_asked: [(PathKey::default(), NONE); RECENT_NODES],
             may_batch,
             has_batched: false,
             overwork: 0,
@@ -167,10 +169,13 @@ impl Flows {
         tariff: impl FnOnce(&mut Vec<Hop>) -> Tariff,
         in_use: impl FnOnce() -> I,
     ) -> u32 {
-        if self.last_asked.0 != key || self.last_asked.1 == NONE {
-            self.last_asked = (key, self.look_up(key, tariff, in_use));
+        let slot = key.node() as usize % RECENT_NODES;
+        let (known, mut route) = self.last_asked[slot];
+        if known != key || route == NONE {
+            route = self.look_up(key, tariff, in_use);
+            self.last_asked[slot] = (key, route);
         }
-        self.last_asked.1
+        route
     }
 
     #[inline(never)]
@@ -219,6 +224,7 @@ impl Flows {
             uses += 1;
         }
         self.by_key.clear();
+        self.last_asked.fill((PathKey::default(), NONE));
         for (number, share) in (0..self.shares.len() as u32).zip(&self.shares).rev() {
             let route = &self.routes[number];
             if used[number as usize] || route.changed || share.awaits_solve() {

@@ -22,6 +22,10 @@ impl Side {
         (request.0 >> 1, if request.0 & 1 == 0 { Side::Send } else { Side::Receive })
     }
 
+    fn other(self) -> Side {
+        if self == Side::Send { Side::Receive } else { Side::Send }
+    }
+
     #[inline]
     pub fn request(self, message: u32) -> Request {
         Request(message << 1 | self as u32)
@@ -84,22 +88,24 @@ impl Message {
 }
 
 impl Engine {
-    /// The oldest message that lacks `side`, or else a new one, which waits for the other side.
+    /// The oldest message that lacks `side`, or else a new one, which waits for the other side. Returns
+    /// true with the former.
     #[inline(always)]
-    fn pair(&mut self, envelope: Envelope, side: Side) -> u32 {
+    fn pair(&mut self, envelope: Envelope, side: Side) -> (u32, bool) {
         let (messages, connection) = (&mut self.messages, self.connections.get(envelope));
-        let oldest = connection.first_unmatched;
-        if oldest != NONE && !messages[oldest].has(side) {
-            connection.first_unmatched = messages[oldest].next_unmatched;
-            return oldest;
+        let (oldest, newest) = (connection.first_unmatched, connection.last_unmatched);
+        if oldest != NONE && connection.lacking == side {
+            connection.first_unmatched =
+                if oldest == newest { NONE } else { messages[oldest].next_unmatched };
+            return (oldest, true);
         }
         let new = messages.insert(Message::new(envelope, 2));
         match oldest {
-            NONE => connection.first_unmatched = new,
-            _ => messages[connection.last_unmatched].next_unmatched = new,
+            NONE => (connection.first_unmatched, connection.lacking) = (new, side.other()),
+            _ => messages[newest].next_unmatched = new,
         }
         connection.last_unmatched = new;
-        new
+        (new, false)
     }
 
     /// The route with this key.
@@ -125,7 +131,7 @@ impl Engine {
         transfer: Transfer,
         blocks: bool,
     ) -> u32 {
-        let route = self.route(self.costs.key(&transfer), move |costs, hops| costs.path(&transfer, hops));
+        let route = self.route(self.costs.key(&transfer), |costs, hops| costs.path(&transfer, hops));
         let &Tariff { path: Path { latency, terms, .. }, delivery, has_overheads, .. } =
             self.flows.tariff(route);
         let (posted, receive_overhead) = if has_overheads {
@@ -135,14 +141,14 @@ impl Engine {
             (self.free_at(processor), Time::ZERO)
         };
 
-        let number = self.pair(envelope, Side::Send);
+        let (number, matched) = self.pair(envelope, Side::Send);
         let message = &mut self.messages[number];
         (message.route, message.bytes, message.receive_overhead) = (route, transfer.bytes, receive_overhead);
         let ready = match delivery {
             Delivery::Rendezvous { handshake } => {
                 message.may_be_followed = !blocks;
                 message.ready = message.ready.max(if handshake { posted + latency } else { posted });
-                if !message.has(Side::Receive) {
+                if !matched {
                     return number;
                 }
                 message.ready
@@ -156,10 +162,10 @@ impl Engine {
     #[inline(always)]
     pub(super) fn post_receive(&mut self, processor: u32, envelope: Envelope) -> u32 {
         let posted = self.free_at(processor);
-        let number = self.pair(envelope, Side::Receive);
+        let (number, matched) = self.pair(envelope, Side::Receive);
         let message = &mut self.messages[number];
         message.receiver = processor;
-        if !message.has(Side::Send) {
+        if !matched {
             message.ready = posted;
             return number;
         }

@@ -82,6 +82,12 @@ impl<E: Copy> EventQueue<E> {
         Some(event)
     }
 
+    /// The event that many places behind the next one at the present time.
+    #[inline(always)]
+    pub fn peek_due(&self, places: usize) -> Option<E> {
+        self.due.get(self.taken + places).map(|&(_, event)| event)
+    }
+
     /// Moves on to the time of the next event, and returns false if there is none.
     pub fn advance(&mut self) -> bool {
         if self.taken < self.due.len() {

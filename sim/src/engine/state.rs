@@ -14,7 +14,7 @@ use super::flows::Flows;
 use super::messages::{Message, Side};
 use super::pool::{NONE, Pool};
 use super::queue::EventQueue;
-use crate::comm::{Buf, Envelope, Executor, Processor, Request, SendMode, Strand, Unmatched, Work};
+use crate::comm::{Buf, Envelope, Executor, Processor, Request, SendMode, Strand, Unmatched, Work, prefetch};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Event {
@@ -189,7 +189,12 @@ impl Engine {
             let now = self.events.now();
             match event {
                 Some(Event::Wake(strand)) => return Some(strand),
-                Some(Event::Start(message)) => self.start(message),
+                Some(Event::Start(message)) => {
+                    if let Some(Event::Start(soon)) = self.events.peek_due(4) {
+                        prefetch(&self.messages[soon]);
+                    }
+                    self.start(message);
+                }
                 Some(Event::Alarm(route)) => {
                     if self.flows.ring(route, now) {
                         self.end_flows(route);
@@ -343,6 +348,12 @@ impl Executor for Engine {
                 return Some(Strand(number));
             }
         }
+    }
+
+    fn upcoming(&self) -> Option<Strand> {
+        let Some(Event::Wake(strand)) = self.events.peek_due(2) else { return None };
+        prefetch(&self.strands[strand as usize]);
+        Some(Strand(strand))
     }
 
     fn unmatched(&self) -> Vec<Unmatched> {
