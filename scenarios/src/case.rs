@@ -138,15 +138,14 @@ impl Case<'_> {
             {
                 break (finished, sampled);
             }
-            // One call alone says nothing about how calls overlap.
-            let estimate = (method.earlier_calls > 0).then(|| method.time(&self.call, &finished));
-            let agrees = earlier.zip(estimate).is_some_and(|(a, b)| a.0.abs_diff(b.0) <= b.0 / 300);
-            let is_large = finished.record.messages > LARGE_CALL_MESSAGES
-                && !self.call.spec().operation.collective.is_rooted();
-            if agrees || (is_large && estimate.is_some()) {
+            let estimate = method.time(&self.call, &finished);
+            let agrees = earlier
+                .replace(estimate)
+                .is_some_and(|earlier| earlier.0.abs_diff(estimate.0) <= estimate.0 / 300);
+            let is_rooted = self.call.spec().operation.collective.is_rooted();
+            if agrees || (finished.record.messages > LARGE_CALL_MESSAGES && !is_rooted) {
                 break (finished, sampled);
             }
-            earlier = estimate;
         };
         let fewer_calls =
             method.benchmark == Benchmark::NcclTests && method.earlier_calls + 1 < NCCL_TESTS_CALLS;
@@ -183,8 +182,6 @@ impl Case<'_> {
             Benchmark::NcclTests if self.call.spec().operation.collective.is_rooted() => {
                 &[2, NCCL_TESTS_CALLS]
             }
-            // Only a long call can end at nearly the same time everywhere.
-            Benchmark::NcclTests if self.size >= Bytes(256 << 20) => &[1, 2, 4, NCCL_TESTS_CALLS],
             Benchmark::NcclTests => &[2, 4, NCCL_TESTS_CALLS],
             _ => &[1],
         }
