@@ -1,5 +1,6 @@
 //! All cases of a scenario, side by side.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
 use collsim_models::{Diagnostic, Result, Severity};
@@ -65,10 +66,17 @@ pub fn run(cases: &[Case], effort: &Effort, detail: Detail, progress: impl Fn() 
         progress();
         Some((position, point.filter(|point| point.is_ok() || !interrupted())?))
     };
-    // The largest go first, so that no thread is left alone with one at the end.
+    // One thread starts with the smallest, so that an interrupted sweep has something to show. The others
+    // start with the largest, so that none is left alone with one at the end.
     let mut order: Vec<usize> = (0..cases.len()).collect();
-    order.sort_by_key(|&position| std::cmp::Reverse((cases[position].cluster.ranks(), cases[position].size)));
-    let mut points: Vec<_> = order.into_iter().par_bridge().filter_map(predict).collect();
+    order.sort_by_key(|&position| (cases[position].cluster.ranks(), cases[position].size));
+    let waiting = Mutex::new(order.into_iter());
+    let take = |from_largest: bool| {
+        let mut waiting = waiting.lock().ok()?;
+        if from_largest { waiting.next_back() } else { waiting.next() }
+    };
+    let work = |worker: usize| std::iter::from_fn(move || take(worker > 0)).filter_map(predict);
+    let mut points: Vec<_> = (0..rayon::current_num_threads()).into_par_iter().flat_map_iter(work).collect();
     points.sort_by_key(|&(position, _)| position);
     let points: Vec<Point> = points.into_iter().map(|(_, point)| point).collect::<Result<_>>()?;
     Ok(Results { missing: cases.len() - points.len(), points })
