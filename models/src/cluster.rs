@@ -87,6 +87,14 @@ impl Cluster {
         Port { node: self.sites.get(node as usize).copied().unwrap_or(node), nic }
     }
 
+    /// The first of the job's consecutive nodes that share their NVLink switches with `node`.
+    pub fn nvlink_domain(&self, node: u32) -> u32 {
+        let size = self.machine.node.gpu.nvlink.domain_nodes.unwrap_or(1);
+        let Some(site) = self.sites.get(node as usize) else { return node - node % size };
+        let before = self.sites[..node as usize].iter().rev();
+        node - before.take_while(|&other| other / size == site / size).count() as u32
+    }
+
     /// What the binding does that its author is unlikely to have meant.
     pub fn warnings(&self) -> &[Diagnostic] {
         &self.seating.warnings

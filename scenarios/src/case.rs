@@ -134,16 +134,17 @@ impl Case<'_> {
         let (finished, sampled) = loop {
             method.earlier_calls = counts.next().map_or(0, |calls| calls - 1);
             let (finished, sampled) = self.simulate(method, effort, detail)?;
-            if counts.peek().is_none() || !finished.record.completed || in_step(&method.durations(&finished))
-            {
+            if counts.peek().is_none() || !finished.record.completed {
                 break (finished, sampled);
             }
-            let estimate = method.time(&self.call, &finished);
+            let (estimate, spread) =
+                (method.time(&self.call, &finished), spread(&method.durations(&finished)));
             let agrees = earlier
                 .replace(estimate)
-                .is_some_and(|earlier| earlier.0.abs_diff(estimate.0) <= estimate.0 / 300);
+                .is_some_and(|earlier| earlier.0.abs_diff(estimate.0) <= estimate.0 / 1000);
+            let is_large = finished.record.messages > LARGE_CALL_MESSAGES;
             let is_rooted = self.call.spec().operation.collective.is_rooted();
-            if agrees || (finished.record.messages > LARGE_CALL_MESSAGES && !is_rooted) {
+            if spread < 1e-5 || ((agrees || is_large) && spread < 0.003) || (is_large && !is_rooted) {
                 break (finished, sampled);
             }
         };
@@ -204,8 +205,9 @@ impl Case<'_> {
     }
 }
 
-/// Whether all ranks took equally long over their last call, so that further ones would repeat it.
-fn in_step(durations: &[Time]) -> bool {
+/// How much longer than the mean the slowest rank took. If all took equally long, further calls repeat
+/// this one.
+fn spread(durations: &[Time]) -> f64 {
     let (mean, slowest) = (mean(durations), durations.iter().copied().max().unwrap_or_default());
-    slowest - mean <= mean / 1000
+    (slowest - mean).0 as f64 / mean.0.max(1) as f64
 }

@@ -38,7 +38,7 @@ fn each_shortcut_is_used_where_it_pays() {
         holds(r#"(machine: "alps", nodes: 1, library: "nccl", sizes: "1K")"#)
             .contains(&Shortcut::RepeatedCalls)
     );
-    let crowded = r#"(machine: "reference", nodes: 24, ppn: 1, library: "generic", plan: "linear",
+    let crowded = r#"(machine: "reference", nodes: 96, ppn: 1, library: "generic", plan: "linear",
                       collective: "alltoall", sizes: "1M", skew: (step: "7919 ns", period: "10007 ns"))"#;
     assert_eq!(holds(crowded), [Shortcut::BatchedRates]);
 }
@@ -63,7 +63,7 @@ prop_compose! {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(40))]
+    #![proptest_config(ProptestConfig::with_cases(60))]
 
     #[test]
     fn pipelines_of_tuned(job in jobs(), collective in select(vec!["bcast", "reduce"]), algorithm in 2u32..7,

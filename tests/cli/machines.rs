@@ -57,3 +57,12 @@ fn a_drawing_has_every_device_and_keeps_names_as_text() {
         [8, 4, 4, 1]
     );
 }
+
+#[test]
+fn nvlink_joins_only_the_listed_hosts_of_one_rack() {
+    let folder = Folder::with(&[("m.ron", r#"(base: "gb200-nvl72", hosts: "n[0-35]")"#)]);
+    let time = |job: &str| folder.time_us(&format!("--machine m.ron {job} --library nccl --sizes 64M"));
+    // A rack has 18 nodes.
+    assert_eq!(time("--hosts n3,n17"), time("--nodes 2"));
+    assert!(time("--hosts n17,n18") > 1.3 * time("--nodes 2"));
+}

@@ -174,7 +174,7 @@ impl Costs {
         hops: &mut Vec<Hop>,
     ) -> Path {
         let (from, known) = (self.device(rank), hops.len());
-        let domain = self.layout().nvlink_domain(from.node);
+        let domain = self.cluster.nvlink_domain(from.node);
         let mut limit = self.layout().gpu.thread_block(threads.protocol).send_rate;
         match store {
             Store::Own | Store::OwnFurther => {}

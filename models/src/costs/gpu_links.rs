@@ -39,7 +39,7 @@ impl Costs {
     pub(super) fn has_nvlink_route(&self, from: Device, to: Device) -> bool {
         let (layout, a, b) = (self.layout(), from.gpu.into(), to.gpu.into());
         match layout.gpu.nvlink.wiring {
-            Wiring::Switch => layout.nvlink_domain(from.node) == layout.nvlink_domain(to.node),
+            Wiring::Switch => self.cluster.nvlink_domain(from.node) == self.cluster.nvlink_domain(to.node),
             _ if from.node != to.node => false,
             _ => layout.nvlinks_between(a, b) > 0 || layout.nvlink_relay(a, b).is_some(),
         }

@@ -198,11 +198,6 @@ impl Node {
         (0..self.gpus.len() as u32).rev().filter(|via| links(via) > 0).max_by_key(links)
     }
 
-    /// The first of the nodes that share their NVLink switches with `node`.
-    pub fn nvlink_domain(&self, node: u32) -> u32 {
-        node - node % self.gpu.nvlink.domain_nodes.unwrap_or(1)
-    }
-
     /// A GPU's link to the processor and the NICs.
     pub fn gpu_host_link(&self) -> Link {
         self.gpu.c2c.unwrap_or(self.pcie)

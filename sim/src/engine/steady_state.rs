@@ -14,7 +14,7 @@ use crate::comm::{EDGE_STEPS, Finished, Loop, Sampling};
 pub(super) const SHORTEST_LOOP: u64 = 100;
 
 /// Two extrapolations must agree this closely.
-const TOLERANCE: f64 = 0.004;
+const TOLERANCE: f64 = 0.002;
 
 /// More would need too many corners.
 const MAX_AXES: usize = 3;

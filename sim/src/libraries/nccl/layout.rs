@@ -97,7 +97,10 @@ impl<'a> Layout<'a> {
         let is_isolated = !has_p2p && variables.is_on(Number::ShmDisable, false);
         let device = |rank: Rank| {
             let seat = cluster.seat(rank);
-            Device { host: (seat.node - node.nvlink_domain(seat.node)) as u8, index: seat.gpu.unwrap_or(0) }
+            Device {
+                host: (seat.node - cluster.nvlink_domain(seat.node)) as u8,
+                index: seat.gpu.unwrap_or(0),
+            }
         };
         let mut ranks: Vec<Rank> = (0..cluster.ranks()).collect();
         ranks.sort_by_key(|&rank| (cluster.seat(rank).node, device(rank)));
@@ -114,7 +117,7 @@ impl<'a> Layout<'a> {
                 .help("give each rank a GPU of its own; `collsim place` shows which they get"));
         }
         let domain = |rank: Rank| {
-            if spans_hosts { node.nvlink_domain(cluster.seat(rank).node) } else { cluster.seat(rank).node }
+            if spans_hosts { cluster.nvlink_domain(cluster.seat(rank).node) } else { cluster.seat(rank).node }
         };
         let teams: Vec<&[Rank]> = ranks.chunk_by(|&a, &b| !is_isolated && domain(a) == domain(b)).collect();
         if teams.iter().any(|team| team.len() > MAX_DOMAIN_GPUS) {
