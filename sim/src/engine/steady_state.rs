@@ -16,6 +16,13 @@ pub(super) const SHORTEST_LOOP: u64 = 100;
 /// Two extrapolations must agree this closely.
 const TOLERANCE: f64 = 0.002;
 
+/// And this closely on every rank. Ranks that still drift against each other have not settled, even if
+/// the last of them happens to keep its pace.
+const RANK_TOLERANCE: f64 = 0.004;
+
+/// A run with fewer messages takes a millisecond or two in full.
+const FEW_MESSAGES: u64 = 5000;
+
 /// More would need too many corners.
 const MAX_AXES: usize = 3;
 
@@ -98,6 +105,12 @@ fn extrapolate(
     if !first.record.completed {
         return Some(first);
     }
+    let longest = axes[0].longest();
+    if first.record.messages.saturating_mul(longest) < FEW_MESSAGES * Sampling::fewest(longest)
+        && longest < FEW_MESSAGES
+    {
+        return None;
+    }
     let known_loops = first.loops.len();
     let mut runs = FxHashMap::from_iter([(vec![0; axes.len()], first)]);
     let mut previous: Option<Finished> = None;
@@ -164,11 +177,13 @@ fn weighted_sum(runs: &[(&Finished, f64)]) -> Finished {
     total
 }
 
-/// In the latest end, the mean end and the mean start of the timers.
+/// In the latest end, the mean end, the mean time since the timers started, and each rank's end.
 fn agree(a: &Finished, b: &Finished) -> bool {
     let mean =
         |times: &[Time]| times.iter().map(|time| time.0 as f64).sum::<f64>() / times.len().max(1) as f64;
     let figures =
         |run: &Finished| [run.last_end().0 as f64, mean(&run.ends), mean(&run.ends) - mean(&run.timers)];
+    let drift = a.ends.iter().zip(&b.ends).map(|(a, b)| a.0.abs_diff(b.0)).max().unwrap_or(0);
     figures(a).into_iter().zip(figures(b)).all(|(a, b)| (a - b).abs() <= TOLERANCE * b)
+        && drift as f64 <= RANK_TOLERANCE * b.last_end().0 as f64
 }
