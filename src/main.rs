@@ -31,6 +31,8 @@ enum Command {
     #[command(subcommand)]
     Machine(commands::machine::MachineCommand),
     Place(commands::place::Place),
+    Calibrate(commands::calibrate::Calibrate),
+    Compare(commands::compare::Compare),
 }
 
 fn main() -> ExitCode {
@@ -41,6 +43,8 @@ fn main() -> ExitCode {
         Command::Rules(rules) => rules.execute(),
         Command::Machine(machine) => machine.execute(),
         Command::Place(place) => place.execute(),
+        Command::Calibrate(calibrate) => calibrate.execute(),
+        Command::Compare(compare) => compare.execute(),
     };
     outcome.unwrap_or_else(|error| {
         terminal::report([&error]);

@@ -1,5 +1,7 @@
 //! Tables, plots and pages from collsim results. Nothing here computes a result.
 
+pub mod calibration;
+pub mod comparison;
 pub mod explain;
 mod folder;
 pub mod html;

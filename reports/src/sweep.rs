@@ -152,6 +152,7 @@ fn plot(points: &[&Point], measure: Measure) -> CurvePlot {
             let value = match measure {
                 Measure::Time => point.time?.as_us(),
                 Measure::BusBandwidth => point.bus_bandwidth()?.as_gb_per_s(),
+                Measure::Ratio => return None,
             };
             let switches =
                 position > 0 && series[position - 1].record.algorithm() != point.record.algorithm();

@@ -10,6 +10,9 @@ use crate::fields::Skew;
 /// Timed calls of nccl-tests, by default.
 pub(crate) const NCCL_TESTS_CALLS: u32 = 20;
 
+/// With larger buffers a call takes so much longer than a barrier that the skew out of one is lost in it.
+const SHORT_CALL: Bytes = Bytes(256 << 10);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 pub enum Benchmark {
@@ -28,7 +31,11 @@ impl Benchmark {
     pub fn count(self, collective: Collective, size: Bytes, element: u32, ranks: u32) -> u64 {
         let bytes = match self {
             _ if collective == Barrier => 0,
-            Benchmark::NcclTests if collective.is_blockwise() => size.0 / u64::from(ranks) / 16 * 16,
+            Benchmark::NcclTests if collective.is_blockwise() => match size.0 / u64::from(ranks) {
+                // Releases that align blocks run nothing here, so a time can only be an older one's.
+                block @ 0..16 => block,
+                block => block / 16 * 16,
+            },
             _ => size.0,
         };
         bytes / u64::from(element)
@@ -78,7 +85,9 @@ impl Method {
     /// The time that the benchmark prints.
     pub fn time(&self, call: &WorldCall, finished: &Finished) -> Time {
         match self.benchmark {
-            _ if call.spec().operation.collective == Pingpong => self.durations(finished)[0] / 2,
+            _ if call.spec().operation.collective == Pingpong => {
+                (self.durations(finished)[0] - self.overhead) / 2
+            }
             Benchmark::Completion => finished.last_end(),
             Benchmark::Imb => self.durations(finished).into_iter().max().unwrap_or_default(),
             Benchmark::Osu => mean(&self.durations(finished)),
@@ -104,6 +113,10 @@ impl Program for Timed<'_> {
         }
         Box::pin(async move {
             if method.has_barrier(self.call) {
+                // The order in which ranks leave a barrier follows that in which they ended the call before.
+                if self.call.working_set() <= SHORT_CALL {
+                    self.library.call(comm.unrecorded(), self.call.arguments(comm.rank())).await;
+                }
                 self.library.call(comm.unrecorded(), Call::barrier()).await;
             }
             for _ in 0..method.earlier_calls {

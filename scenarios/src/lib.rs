@@ -14,8 +14,10 @@
 
 mod benchmark;
 mod binding;
+pub mod calibration;
 mod case;
 pub mod fields;
+pub mod measurements;
 pub mod rules_check;
 pub mod rules_diff;
 mod scenario;

@@ -1,5 +1,7 @@
 //! One file for each command.
 
+pub mod calibrate;
+pub mod compare;
 pub mod explain;
 pub mod machine;
 pub mod messages;

@@ -45,6 +45,9 @@ impl Run {
                 .help("give --machine; `collsim machine list` shows the presets"));
         }
         let cases = sweep.cases()?;
+        let trust = collsim_scenarios::calibration::trust(&cases);
+        terminal::report(&trust);
+        warnings.extend(trust);
         let inputs = sweep.setups.iter().flat_map(|setup| setup.scenario.inputs()).collect();
         let folder = self.out.as_deref().map(|path| OutputFolder::create(path, inputs)).transpose()?;
 

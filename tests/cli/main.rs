@@ -1,5 +1,6 @@
 //! The command line, end to end.
 
+mod calibration;
 mod machines;
 mod rules;
 mod simulation;

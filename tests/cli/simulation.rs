@@ -53,7 +53,11 @@ fn every_example_runs_without_a_warning() {
         .filter(|name| name.ends_with(".ron"))
     {
         let outcome = Folder::with(&[]).run(&format!("run $ROOT/scenarios/examples/{name} --sizes 1M"));
-        assert_eq!((outcome.status, &*outcome.stderr), (0, ""), "{name}");
+        let others = outcome
+            .stderr
+            .lines()
+            .filter(|line| !(line.starts_with("note: ") && line.contains(" calibrated ")));
+        assert_eq!((outcome.status, others.collect()), (0, Vec::<&str>::new()), "{name}");
     }
 }
 

@@ -4,7 +4,7 @@
 //! within a node, and between nodes with GPUDirect RDMA or else staged in host memory.
 
 use super::gpu::UNTIL_DRAINED;
-use super::host::{HostCosts, Way, memory_of};
+use super::host::{HostCosts, Manner, Way, memory_of};
 use super::resources::Direction;
 use super::{Costs, Hop, LocalWork, Overhead, Path, PathKey, Terms, Transfer};
 use crate::machine::Machine;
@@ -24,7 +24,7 @@ pub(super) fn terms(machine: &Machine, host: &HostCosts) -> impl Iterator<Item =
             Way::NetworkRendezvous => (gpu.copy_latency, gpu.copy_latency),
             _ => (eager_copy, eager_copy),
         };
-        let mut terms = Terms { copier_ps_per_byte: 0.0, ..host.terms(machine, way) };
+        let mut terms = Terms { copier_ps_per_byte: 0.0, ..host.terms(machine, Manner::plain(way)) };
         terms.send.fixed += sender;
         terms.receive.fixed += receiver;
         terms
@@ -47,7 +47,10 @@ impl Costs {
         let way = self.host.way(transfer, from.node == to.node);
         let between_gpus = |latency| Path { latency, ..Path::default() };
         let path = match way {
-            Way::NodeEager | Way::NetworkEager => self.host_path(transfer, hops),
+            Way::NodeEager | Way::NetworkEager => {
+                let [from, to] = [transfer.from, transfer.to].map(|rank| self.cluster.seat(rank));
+                self.path_between(from, to, Manner::plain(way), hops)
+            }
             _ if from == to => Path { ps_per_byte: self.copy_on_gpu().ps_per_byte, ..Path::default() },
             _ if self.has_nvlink_route(from, to) => {
                 self.load_nvlinks(from, to, hops);

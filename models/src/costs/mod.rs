@@ -127,7 +127,7 @@ impl Costs {
     /// `working_set` is the size of one rank's buffers, which decides how much of them stays in cache.
     pub fn new(cluster: std::sync::Arc<Cluster>, working_set: Bytes) -> crate::Result<Costs> {
         let mut terms = Vec::new();
-        let host = host::HostCosts::new(cluster.machine(), working_set, &mut terms);
+        let host = host::HostCosts::new(&cluster, working_set, &mut terms);
         let kernel_terms = terms.len() as u16;
         terms.extend(gpu::terms(&cluster.machine().node));
         let gpu_buffer_terms = terms.len() as u16;

@@ -61,6 +61,10 @@ pub(super) struct Resources {
     /// One for each NUMA domain.
     pub memory: Bank,
     pub socket_links: Bank,
+    /// What others copy from the rank on a core.
+    pub sources: Bank,
+    /// Both directions of a half-duplex connection, by the NIC of one end.
+    pub connections: Bank,
     /// A NIC with its cable and its PCIe link.
     pub nics: Bank,
     /// The uplinks of PCIe switches; `Out` is towards the processor.
@@ -92,10 +96,14 @@ impl Resources {
             Wiring::Mesh | Wiring::Pairs(_) => gpus * gpus,
         };
         let multicast = nvlink.multicast.unwrap_or_default().rate * f64::from(nvlink.links.max(1));
+        let nic_rate = node.nic.rate.min(node.pcie.rate);
+        let connection_rate = super::host::half_duplex_above(cluster).map_or(Rate::UNLIMITED, |_| nic_rate);
         let resources = Resources {
             memory: bank(node.numa_domains(), node.memory),
             socket_links: bank(2 * node.sockets, node.socket_link),
-            nics: bank(2 * node.nics.len() as u32, node.nic.rate.min(node.pcie.rate)),
+            sources: bank(node.cores(), cluster.machine().mpi.source_rate),
+            connections: bank(node.nics.len() as u32, connection_rate),
+            nics: bank(2 * node.nics.len() as u32, nic_rate),
             pcie_switches: bank(2 * node.pcie_switches(), node.pcie.rate),
             gpu_host_links: bank(2 * gpus, Bytes(1) / Time(1)),
             nvlinks: bank(nvlinks, nvlink.rate),

@@ -197,7 +197,7 @@ mod tests {
     proptest! {
         #[test]
         fn a_damaged_file_loads_valid_or_is_refused(at: prop::sample::Index, cut in 0usize..9, insert in "[0-9(),:\"a-z]{0,3}") {
-            let mut text: Vec<char> = presets::text("archer2").unwrap().chars().collect();
+            let mut text: Vec<char> = presets::text("specs/archer2").unwrap().chars().collect();
             let at = at.index(text.len() - cut);
             text.splice(at..at + cut, insert.chars());
             match Machine::from_ron(&text.into_iter().collect::<String>()) {

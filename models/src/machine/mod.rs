@@ -3,6 +3,7 @@
 //! Every value is a physical quantity. A time that is left out is zero and a rate that is left out is
 //! unlimited, so a file states only what matters.
 
+mod accuracy;
 mod file;
 mod gpu;
 mod hosts;
@@ -10,6 +11,7 @@ mod node;
 pub mod presets;
 mod validate;
 
+pub use accuracy::{Accuracy, Calibration, Traffic};
 pub use gpu::{Cpu, Gpu, GpuNetwork, Kernel, NvLink, ThreadBlock, Wiring};
 pub use node::{Attachment, Core, CoreLatency, Link, Nic, Node};
 use serde::{Deserialize, Serialize};
@@ -38,6 +40,7 @@ pub struct Machine {
     pub fabric: Fabric,
     pub mpi: Mpi,
     pub noise: Noise,
+    pub calibration: Option<Calibration>,
 }
 
 impl Machine {
@@ -57,6 +60,33 @@ pub struct Mpi {
     pub network: Protocol,
     /// NICs that one rendezvous message is striped over. The default is one.
     pub rails: Option<u32>,
+    /// When two ranks send each other larger messages at once, both directions share one rate: each
+    /// side's requests to read wait behind the data that it is sending.
+    pub half_duplex_above: Option<Bytes>,
+    /// The most that all ranks of a node together can copy from one of them, whose pages the kernel
+    /// pins under one lock.
+    pub source_rate: Rate,
+    pub across_sockets: AcrossSockets,
+}
+
+/// What changes for a message through shared memory when it goes to another socket.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AcrossSockets {
+    /// Further processor time, to take the queue's cache lines from the receiver.
+    pub send_overhead: Time,
+    /// The most that a core can copy.
+    pub copy_rate: Rate,
+}
+
+/// An eager message too large for its descriptor goes through a buffer, which must then be fetched.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Buffered {
+    pub above: Bytes,
+    /// Further processor time of the sender.
+    pub overhead: Time,
+    pub latency: Time,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,10 +96,15 @@ pub struct Protocol {
     pub receive_overhead: Time,
     /// Messages up to this size, header included, are copied and sent without waiting for the receiver.
     pub eager_limit: Bytes,
+    /// Of each side's copy of such a message. The default is the core's own rate.
+    pub eager_copy_rate: Option<Rate>,
+    pub buffered: Buffered,
     /// Whether larger ones cost a request and a reply before their data moves.
     pub handshake: bool,
     /// Further processor time on each side of such a message, for registration or system calls.
     pub rendezvous_overhead: Time,
+    /// Further delay of such a message, in which the processors are free.
+    pub rendezvous_latency: Time,
     /// Added to every message.
     pub header: Bytes,
     /// The most that one message can reach.

@@ -90,6 +90,8 @@ pub struct Core {
     /// How much of a call's buffers stays in cache. That share runs at the cached rates and uses no
     /// memory bandwidth.
     pub cache: Bytes,
+    /// A last-level cache. It adds to `cache`, in equal parts for the ranks that share it.
+    pub shared_cache: Bytes,
     pub cached_copy_rate: Option<Rate>,
     pub cached_reduce_rate: Option<Rate>,
 }

@@ -7,6 +7,7 @@ macro_rules! embed {
 }
 
 /// Name and RON text. A name with a slash is a part: a base for machines, but not one itself.
+/// Those under `specs/` are the machines before `calibrate.py` fitted them.
 const PRESETS: &[(&str, &str)] = embed![
     "abci-a",
     "abci-v",
@@ -64,7 +65,26 @@ const PRESETS: &[(&str, &str)] = embed![
     "nics/slingshot-11",
     "nodes/hgx",
     "nodes/nvl72",
-    "nodes/quad-gh200"
+    "nodes/quad-gh200",
+    "specs/abci-a",
+    "specs/abci-v",
+    "specs/alps",
+    "specs/archer2",
+    "specs/aws-p4de",
+    "specs/aws-p5",
+    "specs/gb200-nvl72",
+    "specs/gb300-nvl72",
+    "specs/hgx-a100",
+    "specs/hgx-b200",
+    "specs/hgx-h100",
+    "specs/jupiter",
+    "specs/leonardo",
+    "specs/lumi",
+    "specs/mn5",
+    "specs/orfeo-thin",
+    "specs/pcie-l40s",
+    "specs/polaris",
+    "specs/snellius",
 ];
 
 /// The names of whole machines.

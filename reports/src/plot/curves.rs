@@ -18,6 +18,8 @@ pub enum Measure {
     Time,
     /// In GB/s, on a linear axis.
     BusBandwidth,
+    /// Predicted over measured, as dots on a logarithmic axis.
+    Ratio,
 }
 
 #[derive(Clone, Debug)]
@@ -109,6 +111,17 @@ fn bandwidth_axis((_, most): (f64, f64)) -> Axis {
     Axis { range, ticks, label: |gigabytes| format!("{:.2}", Rate::from_gb_per_s(gigabytes)) }
 }
 
+fn ratio_axis((least, most): (f64, f64)) -> Axis {
+    let reach = 1.05 * most.max(-least).max(0.15);
+    let ratios: &[f64] =
+        if reach > 0.5 { &[1.0, 1.5, 2.0, 4.0, 10.0] } else { &[1.0, 1.1, 1.25, 1.5, 2.0, 3.0] };
+    Axis {
+        range: -reach..reach,
+        ticks: ratios.iter().flat_map(|ratio| [-ratio.log10(), ratio.log10()]).skip(1).collect(),
+        label: |exponent| format!("{:+.0}%", 100.0 * (10f64.powf(exponent) - 1.0)),
+    }
+}
+
 impl CurvePlot {
     pub fn svg(&self) -> Result<String> {
         let marks = self.curves.iter().flat_map(|curve| &curve.samples).any(|sample| sample.switches);
@@ -123,7 +136,7 @@ impl CurvePlot {
     fn position(&self, sample: &Sample) -> (f64, f64) {
         (
             size_exponent(sample.size),
-            if self.measure == Measure::Time { sample.value.log10() } else { sample.value },
+            if self.measure == Measure::BusBandwidth { sample.value } else { sample.value.log10() },
         )
     }
 
@@ -138,6 +151,7 @@ impl CurvePlot {
         let (y_axis, y_name) = match self.measure {
             Measure::Time => (time_axis(values), "time"),
             Measure::BusBandwidth => (bandwidth_axis(values), "bus bandwidth"),
+            Measure::Ratio => (ratio_axis(values), "error of the prediction"),
         };
         let mut chart = ChartBuilder::on(canvas)
             .caption(&self.title, (FONT, 24))
@@ -157,7 +171,9 @@ impl CurvePlot {
         for (number, curve) in self.curves.iter().enumerate() {
             let points: Vec<_> = self.drawable(curve).map(|sample| self.position(sample)).collect();
             let (colour, dash) = line_style(number);
-            chart.draw_series(DashedLineSeries::new(points.clone(), dash, 6, colour.stroke_width(2)))?;
+            if self.measure != Measure::Ratio {
+                chart.draw_series(DashedLineSeries::new(points.clone(), dash, 6, colour.stroke_width(2)))?;
+            }
             chart.draw_series(
                 points.iter().map(|&point| Circle::new(point, [4, 3, 2][number % 3], colour.filled())),
             )?;

@@ -1,0 +1,65 @@
+use collsim_models::{Bytes, Machine, Time};
+
+use super::*;
+use crate::measurements::{Sample, Series};
+use crate::{Effort, Scenario};
+
+fn machine() -> Machine {
+    Machine::from_ron(r#"(node: (nic: (rate: "10 GB/s", latency: "1 us"), latency: (cache: "1 us")))"#)
+        .unwrap()
+}
+
+/// A message between two such nodes takes the latency of both NICs, and its bytes at their rate.
+fn pingpong(latency_us: f64, gb_per_s: f64) -> Series {
+    let scenario = r#"(library: "generic", benchmark: "osu", collective: "pingpong", nodes: 2, ppn: 1)"#;
+    let sample = |size: u64| Sample {
+        size: Bytes(size),
+        time: Time::from_us(2.0 * latency_us + size as f64 / gb_per_s / 1e3),
+    };
+    let samples = (0..12).map(|power| sample(4 << (2 * power))).collect();
+    Series { file: "log".into(), line: 1, scenario: Scenario::from_ron(scenario).unwrap(), samples }
+}
+
+fn fit(series: &[Series]) -> Fit {
+    let options = FitOptions { name: "fitted".into(), budget: DEFAULT_BUDGET, rounds: 4, fixed: Vec::new() };
+    calibrate(machine(), series, &options, &Effort::default()).unwrap()
+}
+
+fn estimate<'f>(fit: &'f Fit, key: &str) -> &'f Estimate {
+    fit.estimates.iter().find(|estimate| estimate.key == key).unwrap()
+}
+
+#[test]
+fn a_fit_finds_the_true_values_despite_outliers() {
+    let mut series = pingpong(3.0, 9.0);
+    [1, 10]
+        .into_iter()
+        .for_each(|position| series.samples[position].time = series.samples[position].time * 9);
+    let fit = fit(&[series]);
+    let latency: Time = estimate(&fit, "node.nic.latency").value.parse().unwrap();
+    let rate: collsim_models::Rate = estimate(&fit, "node.nic.rate").value.parse().unwrap();
+    assert!((latency.as_us() / 3.0 - 1.0).abs() < 0.05 && (rate.as_gb_per_s() / 9.0 - 1.0).abs() < 0.05);
+    assert!(estimate(&fit, "node.nic.latency").needs.is_none());
+    assert!(estimate(&fit, "node.latency.cache").needs.unwrap().contains("1 node"));
+    assert_eq!(fit.calibration.accuracy[0].held_out_error, None);
+}
+
+#[test]
+fn a_link_never_beats_its_specification() {
+    let fit = fit(&[pingpong(1.0, 11.5)]);
+    assert!(
+        estimate(&fit, "node.nic.rate").value.parse::<collsim_models::Rate>().unwrap().as_gb_per_s() <= 10.2
+    );
+}
+
+#[test]
+fn a_comparison_points_at_slow_runs_and_sizes() {
+    let mut spiky = pingpong(1.0, 10.0);
+    spiky.samples[3].time = spiky.samples[3].time * 3;
+    let all = [pingpong(1.0, 10.0), spiky, pingpong(2.0, 5.0)];
+    let runs = compare(machine(), &all, None, &Effort::default()).unwrap().runs;
+    let symptoms = |run: &Run| Vec::from_iter(run.symptoms().into_iter().map(|symptom| symptom.message));
+    assert!(runs[0].worst().error() < 1e-3 && symptoms(&runs[0]).is_empty());
+    assert_eq!(symptoms(&runs[1]), ["slower than predicted at 256 B (3.0x)"]);
+    assert_eq!(symptoms(&runs[2]), ["the run took 2.0 times as long as its repeats"]);
+}

@@ -1,0 +1,159 @@
+//! Benchmark logs as users have them, each test turned into the scenario that reproduces it.
+
+mod imb;
+mod job;
+mod nccl_tests;
+mod ompi_tuning;
+mod osu;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::path::{Path, PathBuf};
+
+use collsim_models::diagnostic::read_text;
+use collsim_models::machine::Traffic;
+use collsim_models::{Buffers, Bytes, Diagnostic, Result, Time};
+use collsim_sim::{Collective, Operation};
+pub use table::{COLUMNS, FORMAT_VERSION};
+
+use crate::Scenario;
+use crate::fields::{List, Named};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    /// In the benchmark's meaning.
+    pub size: Bytes,
+    pub time: Time,
+}
+
+/// One sweep over sizes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Series {
+    pub file: String,
+    pub line: usize,
+    /// Has a library, a benchmark, one collective and one job shape, but no machine and no sizes.
+    pub scenario: Scenario,
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Measurements {
+    pub series: Vec<Series>,
+    /// What was left out or assumed.
+    pub diagnostics: Vec<Diagnostic>,
+    /// Tests that were left out because they computed wrong results.
+    pub failed: usize,
+}
+
+/// One test, with only what its log says about it.
+#[derive(Debug, Default)]
+struct Test {
+    line: usize,
+    stated: Scenario,
+    /// For a log that gives the ranks but not their nodes.
+    ranks: Option<u32>,
+    /// A forced algorithm of coll/tuned, whose parameter is named after the collective.
+    algorithm: Option<String>,
+    samples: Vec<Sample>,
+    /// Why the test cannot be used.
+    fault: Option<String>,
+}
+
+const FAILED_VALIDATION: &str = "it failed validation";
+
+impl Test {
+    fn at(line: usize) -> Test {
+        Test { line, ..Test::default() }
+    }
+
+    fn add(&mut self, size: u64, microseconds: f64) {
+        let time = Time::from_us(microseconds);
+        if microseconds > 0.0 && time > Time::ZERO && time < Time::NEVER && size < 1 << 53 {
+            self.samples.push(Sample { size: Bytes(size), time });
+        }
+    }
+}
+
+fn one<T>(item: T) -> Option<List<T>> {
+    Some(List(vec![item]))
+}
+
+impl Measurements {
+    /// What a log does not state comes from `flags`. Fails if nothing usable is left.
+    pub fn read(paths: &[PathBuf], flags: &Scenario) -> Result<Measurements> {
+        let mut all = Measurements::default();
+        for path in paths {
+            all.add(path, &read_text(path)?, flags).map_err(|error| error.in_file(path))?;
+        }
+        if all.series.is_empty() {
+            let causes = all.diagnostics.iter().map(|cause| format!("\n  {cause}"));
+            return Err(Diagnostic::error(format!("no test can be used{}", causes.collect::<String>())));
+        }
+        Ok(all)
+    }
+
+    fn add(&mut self, path: &Path, text: &str, flags: &Scenario) -> Result<()> {
+        for mut test in tests_in(text)? {
+            let line = test.line;
+            let empty = test.samples.is_empty().then(|| "it has no timings".into());
+            if let Some(fault) = test.fault.take().or(empty) {
+                self.failed += usize::from(fault == FAILED_VALIDATION);
+                let warning = Diagnostic::warning(format!("this test is not used: {fault}"));
+                self.diagnostics.push(warning.in_file(path).at_line(line));
+                continue;
+            }
+            let (scenario, notes) = job::complete(&test, path, flags).map_err(|error| error.at_line(line))?;
+            self.diagnostics.extend(notes.into_iter().map(|note| note.in_file(path).at_line(line)));
+            let series = Series { file: path.display().to_string(), line, scenario, samples: test.samples };
+            if series.operation().collective == Collective::Pingpong && series.ranks() > 2 {
+                let warning = Diagnostic::warning("this test is not used: pingpong is modelled for one pair");
+                self.diagnostics.push(warning.in_file(path).at_line(line));
+            } else {
+                self.series.push(series);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn tests_in(text: &str) -> Result<Vec<Test>> {
+    if text.trim_start().starts_with('{') {
+        return nccl_tests::read_json(text).map(|test| vec![test]);
+    }
+    let lines = text::untagged(text);
+    let readers = [nccl_tests::read, osu::read, imb::read, ompi_tuning::read];
+    let mut tests: Vec<Test> = readers.iter().flat_map(|read| read(&lines)).collect();
+    if tests.is_empty() {
+        return table::read(text);
+    }
+    tests.sort_by_key(|test| test.line);
+    text::add_settings(&lines, &mut tests);
+    Ok(tests)
+}
+
+impl Scenario {
+    /// Which of a machine's costs this scenario's times rest on.
+    pub fn traffic(&self) -> Traffic {
+        match self.buffers {
+            _ if self.uses_nccl() => Traffic::Nccl,
+            Some(Named(Buffers::Gpu)) => Traffic::MpiOnGpus,
+            _ => Traffic::Mpi,
+        }
+    }
+}
+
+impl Series {
+    pub fn operation(&self) -> Operation {
+        self.scenario.collective.as_ref().expect("reading asks for the collective").0[0]
+    }
+
+    pub fn nodes(&self) -> u32 {
+        job::shape(&self.scenario).0
+    }
+
+    pub fn ranks(&self) -> u32 {
+        job::shape(&self.scenario).1
+    }
+}
