@@ -59,7 +59,7 @@ pub enum Processor {
 /// Carries out the operations of all strands, and says which strand runs next.
 ///
 /// A wait that cannot finish suspends its strand. Once it can, [`Executor::next_ready`] names the
-/// strand, which then calls [`Executor::resume`], or repeats its wait for any request.
+/// strand. A wait for all requests is then over, and a wait for any is repeated.
 pub trait Executor: std::any::Any {
     fn send(
         &mut self,
@@ -76,26 +76,21 @@ pub trait Executor: std::any::Any {
     /// Returns a request unless the strand can go on at once.
     fn work(&mut self, strand: Strand, rank: Rank, work: Work, via: Transport) -> Option<Request>;
 
-    /// Releases the requests and returns true if all are complete.
+    /// Returns true if the wait is over at once. The requests are released when it is over.
     fn wait_all(&mut self, strand: Strand, requests: &[Request]) -> bool;
 
-    /// Posts a receive on the second envelope and a send on the first, and waits for both. Returns their
-    /// requests unless that is already over. Most steps of most algorithms are this one call.
+    /// Posts a receive on the second envelope and a send on the first, and waits for both. Most steps of
+    /// most algorithms are this one call.
     fn sendrecv(
         &mut self,
         strand: Strand,
         [out, back]: [Envelope; 2],
         [data, room]: [&Buf; 2],
         via: Transport,
-    ) -> Option<[Request; 2]> {
+    ) -> bool {
         let requests =
             [self.receive(strand, back, *room), self.send(strand, out, *data, SendMode::Standard, via)];
-        (!self.wait_all(strand, &requests)).then_some(requests)
-    }
-
-    /// Releases the requests of the wait for all of them that has just ended.
-    fn resume(&mut self, strand: Strand, requests: &[Request]) {
-        assert!(self.wait_all(strand, requests), "a strand resumes only when its wait is over");
+        self.wait_all(strand, &requests)
     }
 
     /// Releases one complete request and returns its position.

@@ -42,7 +42,7 @@ use repeat::Steps;
 pub use repeat::{EDGE_STEPS, Loop, Sampling};
 pub(crate) use runtime::prefetch;
 pub use runtime::{Deadlock, Finished, Runtime, Task};
-use runtime::{Fork, Progress, Wait};
+use runtime::{Fork, Wait};
 
 /// Picks and runs an algorithm for a call: a library on one communicator. Algorithms that are built
 /// from other collectives take one, which makes selection re-entrant.
@@ -164,15 +164,17 @@ impl<'a> Comm<'a> {
 
     /// Waits for an array, slice or vector of requests.
     #[inline(always)]
-    pub fn wait_all<R: AsRef<[Request]> + Unpin>(
-        &self,
-        requests: R,
-    ) -> impl Future<Output = ()> + use<'a, R> {
-        Wait {
-            runtime: self.runtime,
-            progress: if requests.as_ref().is_empty() { Progress::Over } else { Progress::Posted },
-            requests,
-        }
+    pub fn wait_all<R: AsRef<[Request]>>(&self, requests: R) -> impl Future<Output = ()> + use<'a, R> {
+        let (Runtime { executor, current, .. }, mut requests) = (self.runtime, Some(requests));
+        poll_fn(move |_| match requests.take() {
+            Some(all)
+                if !all.as_ref().is_empty()
+                    && !executor.borrow_mut().wait_all(current.get(), all.as_ref()) =>
+            {
+                Poll::Pending
+            }
+            _ => Poll::Ready(()),
+        })
     }
 
     #[inline]
@@ -206,14 +208,14 @@ impl<'a> Comm<'a> {
     #[inline(always)]
     pub fn sendrecv(&self, to: Rank, data: Buf, from: Rank, room: Buf) -> impl Future<Output = ()> + use<'a> {
         let (runtime, envelopes) = (self.runtime, [self.address(to, data), self.expected_from(from)]);
-        let open = runtime.executor.borrow_mut().sendrecv(
-            runtime.current.get(),
-            envelopes,
-            [&data, &room],
-            self.transport,
-        );
-        let progress = if open.is_some() { Progress::Suspending } else { Progress::Over };
-        Wait { runtime, requests: open.unwrap_or([Request(0); 2]), progress }
+        Wait {
+            over: runtime.executor.borrow_mut().sendrecv(
+                runtime.current.get(),
+                envelopes,
+                [&data, &room],
+                self.transport,
+            ),
+        }
     }
 
     /// Sends to and receives from the same peer.
@@ -243,11 +245,15 @@ impl<'a> Comm<'a> {
     #[inline]
     pub(crate) fn work(&self, work: Option<Work>) -> impl Future<Output = ()> + use<'a> {
         let (runtime, strand) = (self.runtime, self.runtime.current.get());
-        let request = work.and_then(|work| {
+        let mut request = work.and_then(|work| {
             runtime.executor.borrow_mut().work(strand, self.world_rank, work, self.transport)
         });
-        let progress = if request.is_some() { Progress::Posted } else { Progress::Over };
-        Wait { runtime, requests: [request.unwrap_or(Request(0))], progress }
+        poll_fn(move |_| match request.take() {
+            Some(request) if !runtime.executor.borrow_mut().wait_all(runtime.current.get(), &[request]) => {
+                Poll::Pending
+            }
+            _ => Poll::Ready(()),
+        })
     }
 
     /// Temporary memory of the size and element type of `like`, until the guard is dropped.

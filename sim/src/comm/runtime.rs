@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Waker};
 
 use collsim_models::{Rank, Time};
 
-use super::executor::{Executor, Processor, Request, Strand, Unmatched};
+use super::executor::{Executor, Processor, Strand, Unmatched};
 use super::record::{Detail, Record, Recorder};
 use super::repeat::{Loop, LoopLog, Sampling};
 use super::{Comm, Group, Space};
@@ -219,39 +219,17 @@ impl Runtime {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Progress {
-    /// The executor has yet to hear of the wait.
-    Posted,
-    /// It has, but the task has not yet given way.
-    Suspending,
-    Suspended,
-    Over,
+/// A wait that the executor knows of. Unless it was over at once, it is when the strand is next polled.
+pub(super) struct Wait {
+    pub over: bool,
 }
 
-/// A wait for all of some requests.
-pub(super) struct Wait<'r, R> {
-    pub runtime: &'r Runtime,
-    pub requests: R,
-    pub progress: Progress,
-}
-
-impl<R: AsRef<[Request]> + Unpin> Future for Wait<'_, R> {
+impl Future for Wait {
     type Output = ();
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<()> {
-        let (Runtime { executor, current, .. }, requests) = (self.runtime, self.requests.as_ref());
-        match self.progress {
-            Progress::Over => {}
-            Progress::Suspended => executor.borrow_mut().resume(current.get(), requests),
-            Progress::Posted if executor.borrow_mut().wait_all(current.get(), requests) => {}
-            Progress::Posted | Progress::Suspending => {
-                self.progress = Progress::Suspended;
-                return Poll::Pending;
-            }
-        }
-        Poll::Ready(())
+        if std::mem::replace(&mut self.over, true) { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::messages::Side;
 use super::pool::NONE;
-use crate::comm::Envelope;
+use crate::comm::{Envelope, prefetch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Connection {
@@ -64,6 +64,12 @@ impl Connections {
             inbox.sender = sender;
         }
         &mut inbox.connection
+    }
+
+    /// A rank that is about to run will post receives.
+    #[inline(always)]
+    pub fn prefetch(&self, rank: u32) {
+        self.inboxes.get(rank as usize).into_iter().for_each(prefetch);
     }
 
     /// The oldest unmatched message of each connection that has one.

@@ -12,7 +12,7 @@ use super::fair_share::{Share, Solver, guess_rate};
 use super::links::Links;
 use super::pool::{NONE, Pool};
 
-/// Unused routes are forgotten when there are more routes than this, and half again as many as were in use.
+/// Unused routes are forgotten when there are more routes than this, and twice as many as were in use.
 const REMEMBERED_ROUTES: usize = 2048;
 
 const RECENT_NODES: usize = 128;
@@ -235,7 +235,7 @@ impl Flows {
             }
         }
         // The next time must be far enough off to pay for going through the uses.
-        self.forget_at = self.forget_at.max(self.routes.len() * 3 / 2).max(self.routes.len() + uses / 16);
+        self.forget_at = self.forget_at.max(self.routes.len() * 2).max(self.routes.len() + uses / 16);
     }
 
     /// Starts a flow under a number of the caller's, which should be small.

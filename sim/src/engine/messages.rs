@@ -46,8 +46,9 @@ pub struct Message {
     pub ready: Time,
     /// The receiver's processor, or `NONE` until the receive is posted.
     pub receiver: u32,
-    /// The messages after it in its connection's two lines.
-    next_unmatched: u32,
+    /// The next of its connection's unmatched messages; once it has arrived, of its receiver's arrivals.
+    pub next: u32,
+    /// The next in line to drain.
     next_launched: u32,
     /// Sides that have not been waited for.
     pub open_sides: u8,
@@ -69,7 +70,7 @@ impl Message {
             waiter: [NONE; 2],
             ready: Time::ZERO,
             receiver: NONE,
-            next_unmatched: NONE,
+            next: NONE,
             next_launched: NONE,
             open_sides,
             admitted: false,
@@ -95,14 +96,13 @@ impl Engine {
         let (messages, connection) = (&mut self.messages, self.connections.get(envelope));
         let (oldest, newest) = (connection.first_unmatched, connection.last_unmatched);
         if oldest != NONE && connection.lacking == side {
-            connection.first_unmatched =
-                if oldest == newest { NONE } else { messages[oldest].next_unmatched };
+            connection.first_unmatched = if oldest == newest { NONE } else { messages[oldest].next };
             return (oldest, true);
         }
         let new = messages.insert(Message::new(envelope, 2));
         match oldest {
             NONE => (connection.first_unmatched, connection.lacking) = (new, side.other()),
-            _ => messages[newest].next_unmatched = new,
+            _ => messages[newest].next = new,
         }
         connection.last_unmatched = new;
         (new, false)
@@ -304,11 +304,8 @@ impl Engine {
     #[inline(always)]
     fn arrive(&mut self, number: u32, delivery: Delivery, latency: Time, drained: Time) {
         if let Delivery::Rendezvous { .. } = delivery {
-            let message = &mut self.messages[number];
-            message.done = [drained; 2];
-            let [sender, receiver] = message.waiter;
-            self.notify(sender, drained);
-            return self.notify(receiver, drained);
+            self.complete(number, Side::Send, drained);
+            return self.complete(number, Side::Receive, drained);
         }
         let arrival = drained + latency + self.jitter();
         self.complete(number, Side::Receive, arrival);

@@ -38,6 +38,8 @@ struct StrandState {
     awaited: u32,
     /// When it can go on, as far as is known. `NEVER` while it is not waiting.
     wake: Time,
+    /// The first of the receives that it has yet to pay for.
+    arrivals: u32,
 }
 
 pub struct Engine {
@@ -61,8 +63,13 @@ pub struct Engine {
 impl Engine {
     pub fn new(costs: Costs, options: &Options, start: impl Fn(Rank) -> Time) -> Engine {
         let (ranks, jitter) = (costs.cluster().ranks(), costs.cluster().machine().noise.latency_jitter);
-        let main_strand =
-            |rank| StrandState { processor: rank, busy_until: start(rank), awaited: 0, wake: Time::NEVER };
+        let main_strand = |rank| StrandState {
+            processor: rank,
+            busy_until: start(rank),
+            awaited: 0,
+            wake: Time::NEVER,
+            arrivals: NONE,
+        };
         Engine {
             events: EventQueue::new(),
             flows: Flows::new(costs.links(), options.batches_rates),
@@ -104,58 +111,70 @@ impl Engine {
 
     /// Fixes when one side of a message completes, which may lie ahead.
     #[inline(always)]
-    pub(super) fn complete(&mut self, message: u32, side: Side, time: Time) {
-        let message = &mut self.messages[message];
+    pub(super) fn complete(&mut self, number: u32, side: Side, time: Time) {
+        let message = &mut self.messages[number];
         message.done[side as usize] = time;
         let waiter = message.waiter[side as usize];
-        self.notify(waiter, time);
-    }
-
-    /// Tells a strand, unless it is `NONE`, when one of the requests that it waits for completes.
-    #[inline(always)]
-    pub(super) fn notify(&mut self, waiter: u32, time: Time) {
         let Some(strand) = self.strands.get_mut(waiter as usize) else { return };
         if strand.awaited == ANY {
-            if time >= strand.wake {
-                return;
+            if time < strand.wake {
+                strand.wake = time;
+                self.events.push(time, Event::Wake(waiter));
             }
-            strand.wake = time;
-        } else {
-            strand.wake = strand.wake.max(time);
-            strand.awaited -= 1;
-            if strand.awaited > 0 {
-                return;
-            }
+            return;
         }
-        self.events.push(strand.wake, Event::Wake(waiter));
+        strand.wake = strand.wake.max(time);
+        strand.awaited -= 1;
+        if strand.awaited == 0 {
+            self.events.push(strand.wake, Event::Wake(waiter));
+        }
+        self.collect(waiter, number, side);
     }
 
-    /// Ends a wait. Each receive costs processor time from its arrival on, so the early ones of a long
-    /// wait are handled while the late ones are still under way.
+    /// Ends a complete request of a waiting strand now, while the message is in the cache. A receive that
+    /// costs processor time is kept until the strand goes on.
     #[inline(always)]
-    fn settle(&mut self, strand: Strand, requests: &[Request]) {
-        for &request in requests {
-            let (number, side) = Side::of(request);
-            let message = &mut self.messages[number];
-            if side == Side::Receive && message.receive_overhead > Time::ZERO {
-                self.arrivals.push((message.done[side as usize], message.receive_overhead));
-            }
-            message.open_sides -= 1;
-            if message.open_sides == 0 {
-                self.messages.release(number);
-            }
-        }
-        if !self.arrivals.is_empty() {
-            self.arrivals.sort_unstable();
-            let processor = self.processor(strand);
-            let busy_until = &mut self.strands[processor as usize].busy_until;
-            self.arrivals
-                .drain(..)
-                .for_each(|(arrival, overhead)| *busy_until = arrival.max(*busy_until) + overhead);
+    fn collect(&mut self, strand: u32, number: u32, side: Side) {
+        let message = &mut self.messages[number];
+        if side == Side::Receive && message.receive_overhead > Time::ZERO {
+            message.next = std::mem::replace(&mut self.strands[strand as usize].arrivals, number);
+        } else {
+            self.close(number);
         }
     }
 
-    /// Ends the wait, or suspends the strand until it can.
+    #[inline(always)]
+    fn close(&mut self, number: u32) {
+        let message = &mut self.messages[number];
+        message.open_sides -= 1;
+        if message.open_sides == 0 {
+            self.messages.release(number);
+        }
+    }
+
+    /// Each receive costs processor time from its arrival on, so the early ones of a long wait are handled
+    /// while the late ones are still under way.
+    #[inline(always)]
+    fn pay_for_arrivals(&mut self, strand: Strand) {
+        let mut number = self.strands[strand.0 as usize].arrivals;
+        if number == NONE {
+            return;
+        }
+        self.strands[strand.0 as usize].arrivals = NONE;
+        while number != NONE {
+            let Message { done: [_, arrival], receive_overhead, next, .. } = self.messages[number];
+            self.arrivals.push((arrival, receive_overhead));
+            self.close(std::mem::replace(&mut number, next));
+        }
+        self.arrivals.sort_unstable();
+        let processor = self.processor(strand);
+        let busy_until = &mut self.strands[processor as usize].busy_until;
+        self.arrivals
+            .drain(..)
+            .for_each(|(arrival, overhead)| *busy_until = arrival.max(*busy_until) + overhead);
+    }
+
+    /// Ends the wait, or suspends the strand until it is over.
     #[inline(always)]
     fn wait(&mut self, strand: Strand, requests: &[Request]) -> bool {
         let (mut awaited, mut wake) = (0, Time::ZERO);
@@ -167,11 +186,14 @@ impl Engine {
                     message.waiter[side as usize] = strand.0;
                     awaited += 1;
                 }
-                done => wake = wake.max(done),
+                done => {
+                    wake = wake.max(done);
+                    self.collect(strand.0, number, side);
+                }
             }
         }
         if awaited == 0 && wake <= self.events.now() {
-            self.settle(strand, requests);
+            self.pay_for_arrivals(strand);
             return true;
         }
         if awaited == 0 {
@@ -278,7 +300,7 @@ impl Executor for Engine {
         [out, back]: [Envelope; 2],
         [data, _]: [&Buf; 2],
         via: Transport,
-    ) -> Option<[Request; 2]> {
+    ) -> bool {
         let processor = self.processor(strand);
         let receive = Side::Receive.request(self.post_receive(processor, back));
         let requests = [
@@ -290,11 +312,7 @@ impl Executor for Engine {
                 true,
             )),
         ];
-        (!self.wait(strand, &requests)).then_some(requests)
-    }
-
-    fn resume(&mut self, strand: Strand, requests: &[Request]) {
-        self.settle(strand, requests);
+        self.wait(strand, &requests)
     }
 
     fn wait_any(&mut self, strand: Strand, requests: &[Request]) -> Option<usize> {
@@ -310,7 +328,7 @@ impl Executor for Engine {
             self.messages[number].waiter[side as usize] = if ready { NONE } else { strand.0 };
         }
         if ready {
-            self.settle(strand, &requests[position..=position]);
+            self.wait(strand, &requests[position..=position]);
             return Some(position);
         }
         if wake != Time::NEVER {
@@ -323,7 +341,13 @@ impl Executor for Engine {
 
     fn fork(&mut self, parent: Strand, child: Strand, processor: Processor) {
         let processor = if processor == Processor::Own { child.0 } else { self.processor(parent) };
-        let state = StrandState { processor, busy_until: self.now(parent), awaited: 0, wake: Time::NEVER };
+        let state = StrandState {
+            processor,
+            busy_until: self.now(parent),
+            awaited: 0,
+            wake: Time::NEVER,
+            arrivals: NONE,
+        };
         match self.strands.get_mut(child.0 as usize) {
             Some(reused) => *reused = state,
             None => self.strands.push(state),
@@ -345,6 +369,7 @@ impl Executor for Engine {
             let strand = &mut self.strands[number as usize];
             if strand.wake == self.events.now() && (strand.awaited == 0 || strand.awaited == ANY) {
                 strand.wake = Time::NEVER;
+                self.pay_for_arrivals(Strand(number));
                 return Some(Strand(number));
             }
         }
@@ -353,6 +378,7 @@ impl Executor for Engine {
     fn upcoming(&self) -> Option<Strand> {
         let Some(Event::Wake(strand)) = self.events.peek_due(2) else { return None };
         prefetch(&self.strands[strand as usize]);
+        self.connections.prefetch(strand);
         Some(Strand(strand))
     }
 

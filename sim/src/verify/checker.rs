@@ -49,6 +49,8 @@ pub struct Checker {
     ready: VecDeque<Strand>,
     /// The requests that each suspended strand waits for, and how many more must complete.
     suspended: FxHashMap<u32, (Vec<Request>, usize)>,
+    /// The requests of each strand that waits for all of them.
+    to_finish: FxHashMap<u32, Vec<Request>>,
     faults: Vec<Hazard>,
 }
 
@@ -64,6 +66,7 @@ impl Checker {
             unmatched: FxHashMap::default(),
             ready: VecDeque::new(),
             suspended: FxHashMap::default(),
+            to_finish: FxHashMap::default(),
             faults: Vec::new(),
         };
         if follows_data {
@@ -271,9 +274,11 @@ impl Executor for Checker {
     fn wait_all(&mut self, strand: Strand, requests: &[Request]) -> bool {
         let open: Vec<_> = requests.iter().copied().filter(|&request| !self.is_complete(request)).collect();
         let missing = open.len();
-        match missing {
-            0 => requests.iter().for_each(|&request| self.finish(request)),
-            _ => self.suspend(strand, open, missing),
+        if missing == 0 {
+            requests.iter().for_each(|&request| self.finish(request));
+        } else {
+            self.suspend(strand, open, missing);
+            self.to_finish.insert(strand.0, requests.to_vec());
         }
         missing == 0
     }
@@ -292,7 +297,9 @@ impl Executor for Checker {
     fn join(&mut self, _: Strand, _: Strand) {}
 
     fn next_ready(&mut self) -> Option<Strand> {
-        self.ready.pop_front()
+        let strand = self.ready.pop_front()?;
+        self.to_finish.remove(&strand.0).into_iter().flatten().for_each(|request| self.finish(request));
+        Some(strand)
     }
 
     fn unmatched(&self) -> Vec<Unmatched> {
