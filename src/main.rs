@@ -28,6 +28,7 @@ enum Command {
     Messages(commands::messages::Messages),
     #[command(subcommand)]
     Rules(commands::rules::Rules),
+    Tune(commands::tune::Tune),
     #[command(subcommand)]
     Machine(commands::machine::MachineCommand),
     Place(commands::place::Place),
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
         Command::Explain(explain) => explain.execute(),
         Command::Messages(messages) => messages.execute(),
         Command::Rules(rules) => rules.execute(),
+        Command::Tune(tune) => tune.execute(),
         Command::Machine(machine) => machine.execute(),
         Command::Place(place) => place.execute(),
         Command::Calibrate(calibrate) => calibrate.execute(),

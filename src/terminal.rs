@@ -26,11 +26,19 @@ pub fn report<'d>(diagnostics: impl IntoIterator<Item = &'d Diagnostic>) {
 
 /// Shown only on a terminal, and gone when dropped.
 pub fn progress_bar(steps: usize) -> ProgressBar {
+    progress(steps, "{wide_bar} {pos}/{len} {elapsed}")
+}
+
+/// The same for work whose end is not known.
+pub fn counter(unit: &'static str) -> ProgressBar {
+    progress(0, "{spinner} {pos} {msg} {elapsed}").with_message(unit)
+}
+
+fn progress(steps: usize, template: &str) -> ProgressBar {
     if !io::stderr().is_terminal() {
         return ProgressBar::hidden();
     }
-    let style =
-        ProgressStyle::with_template("{wide_bar} {pos}/{len} {elapsed}").expect("the template is valid");
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
     let bar = ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(250));
     bar

@@ -13,6 +13,7 @@ pub mod rules_check;
 pub mod rules_diff;
 pub mod sweep;
 mod table;
+pub mod tune;
 
 pub use folder::{OutputFolder, write_file};
 pub use table::{Cell, Format, Table};

@@ -23,6 +23,7 @@ pub mod rules_diff;
 mod scenario;
 mod setup;
 mod sweep;
+pub mod tune;
 
 pub use benchmark::Benchmark;
 pub use case::{Case, Effort, Point, Shortcut};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use collsim_models::{Buffers, Bytes, Cluster, Diagnostic, Machine, MapBy, Placement, Result};
 use collsim_sim::comm::{CallSpec, Counts};
-use collsim_sim::libraries::{self, Library, Loaded, Settings};
+use collsim_sim::libraries::{self, Library, Loaded, Preloaded, Settings};
 use collsim_sim::{Collective, Operation};
 
 use crate::fields::{Datatype, List, Named};
@@ -36,7 +36,8 @@ impl Scenario {
         let Scenario {
             mca, mca_files, env, env_files, info, han_rules, tuned_rules, ml_config, plan, ..
         } = self.clone();
-        Settings { mca, mca_files, env, env_files, info, han_rules, tuned_rules, ml_config, plan }
+        let preloaded = Preloaded::default();
+        Settings { mca, mca_files, env, env_files, info, han_rules, tuned_rules, ml_config, plan, preloaded }
     }
 
     pub fn load_machine(&self) -> Result<Option<Arc<Machine>>> {
@@ -140,32 +141,38 @@ impl Setup {
 
     fn calls(&self, operation: Operation, ranks: u32) -> Result<Vec<(Bytes, CallSpec)>> {
         let (scenario, collective) = (&self.scenario, operation.collective);
-        let spec = |counts: Counts, datatype: Datatype| CallSpec {
-            operation,
-            counts,
-            element: datatype.bytes(),
-            root: scenario.root.filter(|_| collective.is_rooted()).unwrap_or(0),
-            commutative: scenario.non_commutative != Some(true),
-            in_place: scenario.in_place == Some(true),
-        };
         let sizes = match (&scenario.sizes, &scenario.counts) {
             (Some(_), Some(_)) => return Err(Diagnostic::error("give `sizes` or `counts`, not both")),
             (None, Some(counts)) => {
                 let datatype = self.datatype(collective, Bytes(0))?;
                 let pairwise = matches!(collective, Collective::Alltoallv | Collective::Alltoallw);
                 let largest = Bytes(counts.largest().saturating_mul(datatype.bytes().into()));
-                return Ok(vec![(largest, spec(counts.for_call(pairwise), datatype))]);
+                return Ok(vec![(largest, self.spec(operation, counts.for_call(pairwise), datatype))]);
             }
             _ if collective == Collective::Barrier => vec![Bytes(0)],
             (Some(sizes), None) => sizes.sizes(),
             (None, None) => DEFAULT_SIZES.parse::<List<_>>()?.sizes(),
         };
-        let call = |size: Bytes| {
-            let datatype = self.datatype(collective, size)?;
-            let count = self.benchmark().count(collective, size, datatype.bytes(), ranks);
-            Ok((size, spec(Counts::Uniform(count), datatype)))
-        };
-        sizes.into_iter().map(call).collect()
+        sizes.into_iter().map(|size| Ok((size, self.call(operation, size, ranks)?))).collect()
+    }
+
+    /// The call that the benchmark makes for a size.
+    pub(crate) fn call(&self, operation: Operation, size: Bytes, ranks: u32) -> Result<CallSpec> {
+        let datatype = self.datatype(operation.collective, size)?;
+        let count = self.benchmark().count(operation.collective, size, datatype.bytes(), ranks);
+        Ok(self.spec(operation, Counts::Uniform(count), datatype))
+    }
+
+    fn spec(&self, operation: Operation, counts: Counts, datatype: Datatype) -> CallSpec {
+        let scenario = &self.scenario;
+        CallSpec {
+            operation,
+            counts,
+            element: datatype.bytes(),
+            root: scenario.root.filter(|_| operation.collective.is_rooted()).unwrap_or(0),
+            commutative: scenario.non_commutative != Some(true),
+            in_place: scenario.in_place == Some(true),
+        }
     }
 
     /// The default is bytes, except where the benchmarks use floats.

@@ -8,3 +8,4 @@ pub mod messages;
 pub mod place;
 pub mod rules;
 pub mod run;
+pub mod tune;

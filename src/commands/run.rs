@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use clap::Args;
 use collsim_models::{Diagnostic, Result};
 use collsim_reports::{OutputFolder, sweep};
-use collsim_scenarios::Sweep;
+use collsim_scenarios::Scenario;
 use collsim_sim::comm::Detail;
 
 use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags};
@@ -69,7 +69,7 @@ impl Run {
             let title = sweep.title.as_deref().unwrap_or("collsim results");
             sweep::write(
                 &results,
-                &sweep::Context { title, warnings: &warnings, inputs: &sources(&sweep) },
+                &sweep::Context { title, warnings: &warnings, inputs: &sources(&sweep.setups[0].scenario) },
                 &folder,
             )?;
         }
@@ -78,15 +78,11 @@ impl Run {
 }
 
 /// The command line and the scenario file.
-fn sources(sweep: &Sweep) -> Vec<(String, String)> {
+pub fn sources(scenario: &Scenario) -> Vec<(String, String)> {
     let arguments: Vec<String> =
         std::env::args_os().skip(1).map(|argument| argument.display().to_string()).collect();
     let command =
         format!("collsim {}", shlex::try_join(arguments.iter().map(String::as_str)).unwrap_or_default());
-    let file = sweep.setups[0]
-        .scenario
-        .source
-        .iter()
-        .map(|source| (source.path.display().to_string(), source.text.clone()));
+    let file = scenario.source.iter().map(|source| (source.path.display().to_string(), source.text.clone()));
     [(format!("Command (version {})", env!("CARGO_PKG_VERSION")), command)].into_iter().chain(file).collect()
 }

@@ -4,6 +4,8 @@ mod calibration;
 mod machines;
 mod rules;
 mod simulation;
+mod tune;
+mod tune_real_mpi;
 
 use std::fs;
 use std::path::Path;

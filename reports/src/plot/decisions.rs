@@ -62,7 +62,7 @@ fn exponent(size: Bytes) -> f64 {
     (size.0 as f64).max(0.5).log2()
 }
 
-fn write(canvas: &Canvas, text: &str, at: (i32, i32), size: u32, side: HPos) -> Drawn {
+pub(super) fn write(canvas: &Canvas, text: &str, at: (i32, i32), size: u32, side: HPos) -> Drawn {
     canvas.draw(&Text::new(text, at, TextStyle::from((FONT, size)).pos(Pos::new(side, VPos::Center))))
 }
 

@@ -2,6 +2,7 @@
 
 mod curves;
 mod decisions;
+mod speed_ups;
 
 use std::sync::Once;
 
@@ -10,6 +11,7 @@ pub use curves::{Curve, CurvePlot, Measure, Sample};
 pub use decisions::decision_map;
 use plotters::coord::Shift;
 use plotters::prelude::*;
+pub use speed_ups::speed_up_map;
 
 pub const FONT: &str = "sans-serif";
 pub const WIDTH: u32 = 960;

@@ -5,8 +5,10 @@ mod nccl;
 mod ompi;
 mod settings;
 
+use std::collections::BTreeMap;
+
 use collsim_models::{Cluster, Diagnostic, Result};
-pub use settings::Settings;
+pub use settings::{Preloaded, Settings};
 
 use crate::comm::{CallSpec, Collectives};
 
@@ -14,6 +16,11 @@ use crate::comm::{CallSpec, Collectives};
 pub trait Library: Send + Sync {
     /// As `--library` takes it, with the version that is really modelled.
     fn name(&self) -> String;
+
+    /// The parameters or variables that the user has set, from whichever source won.
+    fn values(&self) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
 
     /// Refuses a call that this library or configuration has no way to express.
     fn admits(&self, _call: &CallSpec) -> Result<()> {

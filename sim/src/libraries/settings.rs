@@ -2,6 +2,11 @@
 
 use std::path::PathBuf;
 
+use crate::rules::han::HanRules;
+use crate::rules::ml::MlConfig;
+use crate::rules::nccl::tuner;
+use crate::rules::tuned::TunedRules;
+
 /// Unread and unchecked; each library interprets its own part, and names what it cannot use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -20,4 +25,14 @@ pub struct Settings {
     pub ml_config: Option<PathBuf>,
     /// The composition of the `generic` library.
     pub plan: Option<String>,
+    pub preloaded: Preloaded,
+}
+
+/// Rules that stand in for the contents of the files that the settings name. They are not linted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Preloaded {
+    pub han: Option<HanRules>,
+    pub tuned: Option<TunedRules>,
+    pub ml: Option<MlConfig>,
+    pub tuner: Option<tuner::Rules>,
 }

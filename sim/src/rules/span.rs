@@ -36,7 +36,7 @@ impl Span {
     }
 
     /// Cuts all sizes into ascending pieces, each with the position of the first of `spans` that holds it.
-    pub(super) fn first_matches(spans: impl IntoIterator<Item = Span>) -> Vec<(Span, Option<usize>)> {
+    pub fn first_matches(spans: impl IntoIterator<Item = Span>) -> Vec<(Span, Option<usize>)> {
         // Keyed by upper end, so that the first gap that a span reaches is one search away.
         let mut gaps = BTreeMap::from([(Span::ALL.max, Span::ALL.min)]);
         let mut pieces = Vec::new();

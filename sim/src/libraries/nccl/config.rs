@@ -15,6 +15,8 @@ use crate::rules::nccl::{Variables, Version, read_conf};
 pub struct Config {
     pub variables: Variables,
     pub tuner: Option<Tuner>,
+    /// The variables as they were written.
+    pub values: BTreeMap<String, String>,
 }
 
 pub struct Tuner {
@@ -83,12 +85,18 @@ impl Config {
         for file in files.into_iter().flatten().chain(&settings.mca_files) {
             diagnostics.push(Diagnostic::warning("NCCL does not read Open MPI's files").in_file(file));
         }
-        Ok(Config { tuner: Tuner::read(&variables, diagnostics), variables })
+        let tuner = Tuner::read(&variables, settings.preloaded.tuner.as_ref(), diagnostics);
+        let values = environment.0.into_iter().map(|(name, (value, _))| (name, value)).collect();
+        Ok(Config { variables, tuner, values })
     }
 }
 
 impl Tuner {
-    fn read(variables: &Variables, diagnostics: &mut Vec<Diagnostic>) -> Option<Tuner> {
+    fn read(
+        variables: &Variables,
+        preloaded: Option<&Rules>,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Option<Tuner> {
         let plugin = variables.tuner_plugin.as_deref();
         let is_off = plugin.is_some_and(|plugin| plugin.eq_ignore_ascii_case("none"));
         let is_example = plugin.is_some_and(|plugin| plugin.contains("example"));
@@ -112,6 +120,9 @@ impl Tuner {
             let note =
                 Diagnostic::note("NCCL itself reads no rule file; a tuner plugin is taken to be installed");
             diagnostics.push(note.help("name it in NCCL_TUNER_PLUGIN"));
+        }
+        if let Some(rules) = preloaded {
+            return Some(Tuner { file, rules: rules.clone(), is_example });
         }
         let rules = match read_bytes(file.as_ref()).map(|bytes| tuner::read(&bytes)) {
             Ok(reading) => {

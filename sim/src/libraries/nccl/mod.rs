@@ -18,6 +18,8 @@ mod selection;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use collsim_models::{Cluster, Result};
 use communicator::Communicator;
 use config::Config;
@@ -40,6 +42,10 @@ pub(super) fn load(name: &str, settings: &Settings) -> Option<Result<Loaded>> {
 impl Library for Nccl {
     fn name(&self) -> String {
         format!("nccl-{}", self.0.variables.version)
+    }
+
+    fn values(&self) -> BTreeMap<String, String> {
+        self.0.values.clone()
     }
 
     fn open<'a>(&'a self, cluster: &'a Cluster) -> Result<Box<dyn Collectives + 'a>> {

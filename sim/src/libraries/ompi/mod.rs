@@ -20,6 +20,8 @@ mod sync;
 mod tuned;
 mod world;
 
+use std::collections::BTreeMap;
+
 use collsim_models::{Cluster, Diagnostic, Result};
 
 use self::parameters::Parameters;
@@ -32,6 +34,7 @@ use crate::rules::Release;
 struct OpenMpi {
     release: Release,
     roster: Roster,
+    values: BTreeMap<String, String>,
 }
 
 /// Reads the parameters and rule files as the release nearest to `name` would.
@@ -45,13 +48,18 @@ pub(super) fn load(name: &str, settings: &Settings) -> Result<Loaded> {
     let stand_in = (release.major < 4).then(|| {
         Diagnostic::note("coll/ml is modelled from its source; the other components of Open MPI 1.10 are stood in for by those of 4.1.4, whose decisions and rule ids differ")
     });
+    let values = parameters.values();
     let diagnostics = note.into_iter().chain(untraced).chain(stand_in).chain(parameters.finish()).collect();
-    Ok(Loaded { library: Box::new(OpenMpi { release, roster }), diagnostics })
+    Ok(Loaded { library: Box::new(OpenMpi { release, roster, values }), diagnostics })
 }
 
 impl Library for OpenMpi {
     fn name(&self) -> String {
         format!("ompi-{}", self.release)
+    }
+
+    fn values(&self) -> BTreeMap<String, String> {
+        self.values.clone()
     }
 
     fn open<'a>(&'a self, cluster: &'a Cluster) -> Result<Box<dyn Collectives + 'a>> {

@@ -8,7 +8,7 @@ use collsim_models::diagnostic::{read_bytes, read_text};
 use collsim_models::{Diagnostic, Result, Severity};
 
 use super::ml;
-use crate::libraries::Settings;
+use crate::libraries::{Preloaded, Settings};
 use crate::rules::mca::{self, Assignment, ENV_PREFIX, value};
 use crate::rules::{Reading, Release};
 
@@ -83,6 +83,7 @@ pub struct RuleFile<T> {
 /// Components ask for their parameters by name. What none asks for is reported at the end.
 pub struct Parameters {
     pub release: Release,
+    pub preloaded: Preloaded,
     given: BTreeMap<String, Given>,
     asked: Vec<String>,
     /// The parameters already said to have no effect.
@@ -94,7 +95,14 @@ impl Parameters {
     /// Takes the sources from the strongest to the weakest.
     pub fn collect(release: Release, settings: &Settings) -> Result<Parameters> {
         let (given, asked, dismissed, diagnostics) = Default::default();
-        let mut all = Parameters { release, given, asked, dismissed, diagnostics };
+        let mut all = Parameters {
+            release,
+            preloaded: settings.preloaded.clone(),
+            given,
+            asked,
+            dismissed,
+            diagnostics,
+        };
         let rule_files = [
             (
                 &settings.han_rules,
@@ -236,6 +244,7 @@ impl Parameters {
         &mut self,
         switch: &Setting<bool>,
         filename: &str,
+        preloaded: fn(&mut Preloaded) -> Option<T>,
         read: fn(&[u8], Release) -> Reading<T>,
         lint: fn(&T, Release) -> Vec<Diagnostic>,
     ) -> Option<RuleFile<T>> {
@@ -243,6 +252,9 @@ impl Parameters {
         if !switch.value {
             self.dismiss(filename, format!("the file is read only with {}=1", switch.name));
             return None;
+        }
+        if let Some(rules) = preloaded(&mut self.preloaded) {
+            return Some(RuleFile { path, rules });
         }
         let Reading { rules, diagnostics, .. } = Reading::of_file(path.as_ref(), self.release, read);
         self.diagnostics.extend(diagnostics);
@@ -285,6 +297,10 @@ impl Parameters {
     /// The parameters that the user set.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.given.keys().map(String::as_str)
+    }
+
+    pub fn values(&self) -> BTreeMap<String, String> {
+        self.given.iter().map(|(name, given)| (name.clone(), given.text.clone())).collect()
     }
 
     pub fn report(&mut self, diagnostic: Diagnostic) {

@@ -44,6 +44,7 @@ impl Config {
             file: parameters.rule_file(
                 &uses_file,
                 "coll_han_dynamic_rules_filename",
+                |preloaded| preloaded.han.take(),
                 HanRules::read,
                 HanRules::lint,
             ),

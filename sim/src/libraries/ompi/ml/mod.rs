@@ -92,6 +92,9 @@ pub fn register(parameters: &mut Parameters) -> Box<dyn Component> {
 /// The name of the configuration, and its content if coll/ml can work with it.
 fn read_config(parameters: &mut Parameters, bcast_kind: usize) -> (String, Option<MlConfig>) {
     let path = parameters.text(CONFIG_FILE).value;
+    if let Some(config) = parameters.preloaded.ml.take() {
+        return (path, Some(config));
+    }
     if path.is_empty() {
         // As the file that Open MPI ships, but with the kind of broadcast left to the parameter.
         let mut config = MlConfig::uniform(Hierarchy::Full);

@@ -42,6 +42,7 @@ pub fn register(parameters: &mut Parameters) -> Box<dyn Component> {
         file: parameters.rule_file(
             &is_dynamic,
             "coll_tuned_dynamic_rules_filename",
+            |preloaded| preloaded.tuned.take(),
             TunedRules::read,
             TunedRules::lint,
         ),

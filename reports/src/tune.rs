@@ -1,0 +1,126 @@
+//! What tuning gains, and how to deploy its files.
+
+use collsim_models::{Bytes, Result};
+use collsim_scenarios::tune::{Gain, Outcome, mean_speed_up};
+
+use crate::html::Page;
+use crate::plot::{decision_map, speed_up_map};
+use crate::sweep::Context;
+use crate::{Cell, Format, OutputFolder, Table};
+
+/// One row for each tuned call.
+fn calls(gains: &[Gain]) -> Table {
+    let row = |gain: &Gain| {
+        let time = |side: usize| gain.times.map_or(Cell::Empty, |times| Cell::Number(times[side].as_us()));
+        let source = |side: usize| match gain.times {
+            None => Cell::Empty,
+            Some(_) => Cell::text(if gain.measured[side] { "measured" } else { "simulated" }),
+        };
+        vec![
+            Cell::text(gain.operation),
+            Cell::Integer(gain.nodes.into()),
+            Cell::Integer(gain.ranks.into()),
+            Cell::Integer(gain.size.0),
+            time(0),
+            time(1),
+            Cell::Number(gain.speed_up()),
+            source(0),
+            source(1),
+            Cell::text(&gain.algorithms[0]),
+            Cell::text(&gain.algorithms[1]),
+        ]
+    };
+    let columns = "collective nodes ranks bytes default_us time_us speed_up default_source source default_algorithm algorithm";
+    Table::new(columns.split(' '), gains.iter().map(row))
+}
+
+/// One row for each collective and job.
+fn summary(gains: &[Gain]) -> Table {
+    let row = |line: &[Gain]| {
+        let by_speed_up = |a: &&Gain, b: &&Gain| a.speed_up().total_cmp(&b.speed_up());
+        let (least, most) = (line.iter().min_by(by_speed_up), line.iter().max_by(by_speed_up));
+        let speed_up = |gain: Option<&Gain>| gain.map_or(Cell::Empty, |gain| Cell::Number(gain.speed_up()));
+        let at = most
+            .filter(|gain| gain.speed_up() > 1.0)
+            .map_or(Cell::Empty, |gain| Cell::Quantity(Bytes::to_string(&gain.size)));
+        let changed = line.iter().filter(|gain| gain.speed_up() != 1.0).count();
+        vec![
+            Cell::text(line[0].operation),
+            Cell::Integer(line[0].nodes.into()),
+            Cell::Quantity(format!("{changed} of {}", line.len())),
+            Cell::Number(mean_speed_up(line)),
+            speed_up(least),
+            speed_up(most),
+            at,
+        ]
+    };
+    let lines = gains.chunk_by(|a, b| (a.operation, a.nodes) == (b.operation, b.nodes));
+    Table::new(
+        ["collective", "nodes", "sizes changed", "mean speed-up", "least", "most", "at"],
+        lines.map(row),
+    )
+}
+
+fn findings(outcome: &Outcome) -> Vec<String> {
+    let (mean, calls) = (mean_speed_up(&outcome.gains), outcome.gains.len());
+    let mut lines = vec![format!("Predicted speed-up: {mean:.2}, the geometric mean over {calls} calls.")];
+    for (nodes, [before, after]) in outcome.mix_times() {
+        let (before, after) = (before.as_seconds(), after.as_seconds());
+        lines.push(format!(
+            "The application's calls on {nodes} nodes take {after:.4} s instead of {before:.4} s."
+        ));
+    }
+    if !outcome.guarded_nodes.is_empty() {
+        let nodes: Vec<_> = outcome.guarded_nodes.iter().map(u32::to_string).collect();
+        lines.push(format!("Also checked for losses on {} nodes.", nodes.join(", ")));
+    }
+    lines
+}
+
+fn deployment(outcome: &Outcome) -> String {
+    let path = |name: &str| {
+        shlex::try_quote(&outcome.folder.join(name).display().to_string()).unwrap_or_default().into_owned()
+    };
+    let mut text = format!("Written: {}. Every node must see them at this path.\n", outcome.files.join(", "));
+    if outcome.files.contains(&"mca-params.conf") {
+        let (file, script) = (path("mca-params.conf"), path("env.sh"));
+        text += &format!("  for one run:   mpirun --tune {file} ...\n  for a shell:   . {script}\n");
+        text += &format!("  for a user:    cat {file} >> ~/.openmpi/mca-params.conf\n");
+    } else {
+        text += "  build the plugin:  cargo build --release -p collsim-tuner\n";
+        text += "  install it:        put target/release/libcollsim_tuner.so on LD_LIBRARY_PATH\n";
+        text += &format!("  in the job script: . {}\n", path("env.sh"));
+    }
+    text
+}
+
+/// CSV and JSON have a row for each call.
+pub fn render(outcome: &Outcome, format: Format) -> String {
+    if format != Format::Table {
+        return calls(&outcome.gains).render(format);
+    }
+    let (table, findings) = (summary(&outcome.gains).render(format), findings(outcome).join("\n"));
+    format!("{}\n\n{table}\n{findings}\n\n{}", outcome.title, deployment(outcome))
+}
+
+/// Writes `results.csv`, the heat map, a decision map for each collective, and `report.html`.
+pub fn write(outcome: &Outcome, context: &Context, folder: &OutputFolder) -> Result<()> {
+    folder.write("results.csv", calls(&outcome.gains).render(Format::Csv))?;
+    let mut page = Page::new(context.title);
+    findings(outcome).iter().for_each(|line| _ = page.paragraph(line));
+    page.paragraph("Each gain comes from reading the written files back. Confirm the largest on the cluster before all users get them.");
+    context.warnings.iter().for_each(|warning| _ = page.verbatim(&warning.to_string()));
+    let heat_map = speed_up_map(&outcome.gains)?;
+    folder.write("speed-up.svg", &heat_map)?;
+    page.heading("How to deploy").verbatim(&deployment(outcome));
+    page.heading("Speed-up").figure(&heat_map).table(&summary(&outcome.gains));
+    page.heading("Decisions");
+    for gains in outcome.gains.chunk_by(|a, b| a.operation == b.operation) {
+        let svg = decision_map(&outcome.maps, gains[0].operation)?;
+        folder.write(&format!("{}-decisions.svg", gains[0].operation), &svg)?;
+        page.figure(&svg);
+    }
+    page.heading("Inputs");
+    context.inputs.iter().for_each(|(name, text)| _ = page.paragraph(name).verbatim(text));
+    folder.write("report.html", page.finish())
+}

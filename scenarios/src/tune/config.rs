@@ -1,0 +1,188 @@
+//! What the search edits: parameters, and rules as step functions of the message size.
+//!
+//! A rule file knows only a collective, a communicator's size and a message's size. So does a [`Config`],
+//! which therefore cannot hold a choice that no file could express.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use collsim_models::GpuProtocol;
+use collsim_sim::Collective;
+use collsim_sim::rules::{Span, han, nccl, tuned};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum File {
+    Han,
+    Tuned,
+    Tuner,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    Han(han::Component, han::Algorithm),
+    Tuned(tuned::Choice),
+    Tuner(nccl::Algorithm, GpuProtocol, i32),
+}
+
+/// A decision that a call passes through, whatever the job and the size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Knob {
+    pub file: File,
+    pub collective: Collective,
+    pub level: han::Level,
+}
+
+/// Choices for some of a call's knobs.
+pub type Recipe = Vec<(Knob, Choice)>;
+
+/// A question that a call puts to a rule file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lookup {
+    pub knob: Knob,
+    pub ranks: u32,
+    /// `None` if the size of the call plays no part.
+    pub bytes: Option<u64>,
+}
+
+impl Lookup {
+    /// The sizes that are tuned together with this one: its doubling.
+    pub fn cell(&self) -> Span {
+        match self.bytes {
+            None => Span::ALL,
+            Some(0..16) => Span::until(0, Some(16)),
+            Some(bytes) => Span::until(1 << bytes.ilog2(), 2u64.checked_pow(bytes.ilog2() + 1)),
+        }
+    }
+}
+
+/// One block of a rule file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub file: File,
+    pub collective: Collective,
+    /// The least communicator size of its band.
+    pub band: u32,
+}
+
+/// From each size on, until the next: a choice, or `None` for that of the starting configuration.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Steps(BTreeMap<u64, Option<Choice>>);
+
+impl Steps {
+    pub fn get(&self, bytes: u64) -> Option<Choice> {
+        *self.0.range(..=bytes).next_back()?.1
+    }
+
+    fn set(&mut self, bytes: Span, choice: Option<Choice>) {
+        let after = bytes.max.checked_add(1).map(|end| (end, self.get(end)));
+        self.0.retain(|&start, _| !bytes.contains(start));
+        self.0.extend(after.into_iter().chain([(bytes.min, choice)]));
+        let mut before = None;
+        self.0.retain(|_, choice| std::mem::replace(&mut before, *choice) != *choice);
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (Span, Choice)> {
+        let ends = self.0.keys().skip(1).copied().map(Some).chain([None]);
+        self.0
+            .iter()
+            .zip(ends)
+            .filter_map(|((&start, &choice), end)| Some((Span::until(start, end), choice?)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// Those that differ from the starting configuration.
+    pub parameters: BTreeMap<String, String>,
+    pub blocks: BTreeMap<Key, Arc<Steps>>,
+    /// Where each band of communicator sizes starts.
+    bands: Arc<BTreeSet<u32>>,
+}
+
+impl Config {
+    /// Each of `exact` gets a band to itself. The others end at powers of two, as Open MPI's own do.
+    pub fn new(exact: impl IntoIterator<Item = u32>) -> Config {
+        let edges = exact.into_iter().flat_map(|ranks| [ranks, ranks + 1]);
+        let bands = Arc::new(edges.chain((0..u32::BITS).map(|power| 1 << power)).collect());
+        Config { parameters: BTreeMap::new(), blocks: BTreeMap::new(), bands }
+    }
+
+    pub fn bands(&self) -> impl Iterator<Item = Span> {
+        self.bands.iter().map(|&start| self.band(start))
+    }
+
+    pub fn band(&self, ranks: u32) -> Span {
+        let start = self.bands.range(..=ranks).next_back().copied().unwrap_or(1);
+        Span::until(start.into(), self.bands.range(ranks + 1..).next().map(|&end| end.into()))
+    }
+
+    pub fn key(&self, Knob { file, collective, .. }: Knob, ranks: u32) -> Key {
+        Key { file, collective, band: self.band(ranks).min as u32 }
+    }
+
+    pub fn answer(&self, lookup: &Lookup) -> Option<Choice> {
+        self.blocks.get(&self.key(lookup.knob, lookup.ranks))?.get(lookup.bytes.unwrap_or(0))
+    }
+
+    pub fn set(&mut self, key: Key, bytes: Span, choice: Option<Choice>) {
+        let steps = Arc::make_mut(self.blocks.entry(key).or_default());
+        steps.set(bytes, choice);
+        if steps.0.is_empty() {
+            self.blocks.remove(&key);
+        }
+    }
+
+    pub fn set_cell(&mut self, lookup: &Lookup, choice: Option<Choice>) {
+        self.set(self.key(lookup.knob, lookup.ranks), lookup.cell(), choice);
+    }
+
+    /// Only the blocks that communicators of these sizes read.
+    pub fn narrowed(&self, sizes: [u32; 3]) -> Config {
+        let bands = sizes.map(|ranks| self.band(ranks).min as u32);
+        let blocks = self.blocks.iter().filter(|(key, _)| bands.contains(&key.band));
+        Config {
+            parameters: self.parameters.clone(),
+            blocks: blocks.map(|(&key, steps)| (key, steps.clone())).collect(),
+            bands: self.bands.clone(),
+        }
+    }
+
+    /// The same parameters and bands, without rules.
+    pub fn cleared(&self) -> Config {
+        Config { blocks: BTreeMap::new(), ..self.clone() }
+    }
+
+    /// The blocks in which the two differ.
+    pub fn changed_blocks(&self, other: &Config) -> BTreeSet<Key> {
+        let keys = self.blocks.keys().chain(other.blocks.keys());
+        keys.filter(|key| self.blocks.get(key) != other.blocks.get(key)).copied().collect()
+    }
+
+    /// One file's blocks for one collective, by ascending band.
+    pub fn blocks_of(&self, file: File, collective: Collective) -> impl Iterator<Item = (Key, &Steps)> {
+        let key = |band| Key { file, collective, band };
+        self.blocks.range(key(0)..=key(u32::MAX)).map(|(&key, steps)| (key, &**steps))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn steps_hold_what_was_set_last(edits in prop::collection::vec((0u64..40, 0u64..40, 0i32..3), 0..12)) {
+            let (mut steps, mut plain) = (Steps::default(), [None; 90]);
+            for (min, length, channels) in edits {
+                let choice = (channels > 0).then_some(Choice::Tuner(nccl::Algorithm::Ring, GpuProtocol::Ll, channels));
+                steps.set(Span { min, max: min + length }, choice);
+                plain[min as usize..=(min + length) as usize].fill(choice);
+            }
+            prop_assert!((0..).zip(plain).all(|(bytes, choice)| steps.get(bytes) == choice));
+            let runs = plain.chunk_by(|a, b| a == b).filter(|run| run[0].is_some());
+            prop_assert_eq!(steps.rules().count(), runs.count());
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! Looks for calls that the rules make slower, and mends the rules.
+//!
+//! The calls are those of every collective, at sizes between and beyond the tuned ones, on other jobs, and on
+//! machines with other costs. A call whose messages are unchanged needs no simulation. Over a run of sizes
+//! with the same algorithms the ends are simulated, and the middle only while the gain is too small to trust.
+
+use std::collections::btree_map::Entry::Vacant;
+use std::collections::{BTreeMap, BTreeSet};
+
+use collsim_models::Result;
+use collsim_sim::rules::Span;
+use collsim_sim::{Collective, Operation};
+use rayon::prelude::*;
+
+use super::bench::{Probe, Seen, WIDE_ELEMENT};
+use super::config::{Config, File, Key, Lookup};
+use super::jobs::{FEW_RANKS, PERTURBATION, Role};
+use super::ledger::{Entry, Ledger, Proposal};
+use crate::Setup;
+
+/// Between two sizes with this speed-up and the same algorithms, none is taken to lose.
+const COMFORTABLE: f64 = 1.25;
+/// Unless they are further apart than this factor.
+const WIDEST_GAP: u64 = 1024;
+/// Sizes nearer than this factor have none simulated between them, on small jobs and on large ones.
+const NARROWEST_GAPS: [u64; 2] = [2, 8];
+
+/// One collective on one job, over all sizes.
+#[derive(Clone)]
+pub struct Line {
+    probes: Vec<Probe>,
+    start: Vec<Seen>,
+    /// The blocks that its calls read when it was last checked.
+    read: BTreeSet<Key>,
+}
+
+#[derive(Clone)]
+pub struct Guards {
+    lines: Vec<Line>,
+    checked: Config,
+}
+
+/// Each doubling from the least size to beyond the largest, with a size just above it and one just below.
+fn sizes(tuned: &[u64], element: u64) -> Vec<u64> {
+    let (least, largest) = (tuned[0].max(2).ilog2() - 1, tuned[tuned.len() - 1].max(1).ilog2() + 2);
+    let around =
+        |size: u64| [size, size + (size / 32).max(element), 2 * size - (size / 32).max(element).min(size)];
+    let all = (least..=largest).flat_map(|power| around(1 << power)).chain(tuned.iter().copied());
+    BTreeSet::from_iter(all.map(|size| size.next_multiple_of(element))).into_iter().collect()
+}
+
+impl Guards {
+    pub fn new(ledger: &Ledger, operations: &[Operation], tuned_sizes: &[u64]) -> Result<Guards> {
+        let bench = ledger.bench;
+        let sizes = sizes(tuned_sizes, WIDE_ELEMENT.into());
+        let mut lines = Vec::new();
+        for (job, shape) in
+            bench.jobs.iter().enumerate().filter(|(_, job)| matches!(job.role, Role::Tuned | Role::Guard))
+        {
+            for &operation in operations {
+                let sizes = if operation.collective == Collective::Barrier { &[0][..] } else { &sizes };
+                let probe = |wide, &size| Probe { job, operation, wide, size };
+                lines.push(sizes.iter().map(|size| probe(false, size)).collect::<Vec<_>>());
+                if bench.space.counts_elements(operation.collective) {
+                    let few_elements =
+                        sizes.iter().filter(|&&size| size <= u64::from(WIDE_ELEMENT * shape.ranks()));
+                    lines.push(few_elements.map(|size| probe(true, size)).collect());
+                }
+            }
+        }
+        lines.retain(|probes| !probes.is_empty());
+        let line = |probes: Vec<Probe>| {
+            let start = ledger.look_along(bench.start, &probes)?;
+            Ok(Line { read: blocks_read(&ledger.config, &start), start, probes })
+        };
+        Ok(Guards {
+            lines: lines.into_par_iter().map(line).collect::<Result<_>>()?,
+            checked: ledger.config.cleared(),
+        })
+    }
+
+    /// Mends the rules until no call loses. Returns false if parameters cause a loss that no rule undoes.
+    pub fn enforce(&mut self, ledger: &mut Ledger) -> Result<bool> {
+        loop {
+            let changed = self.checked.changed_blocks(&ledger.config);
+            let everything = self.checked.parameters != ledger.config.parameters;
+            let stale =
+                self.lines.par_iter_mut().filter(|line| everything || !line.read.is_disjoint(&changed));
+            let found: Vec<_> = stale.map(|line| ledger.check(line)).collect::<Result<_>>()?;
+            for (probe, entry) in found.into_iter().flatten() {
+                ledger.entries.entry(probe).or_insert(entry);
+            }
+            ledger.watch_perturbed()?;
+            self.checked = ledger.config.clone();
+            let watched: Vec<Probe> = ledger.entries.keys().copied().collect();
+            for probe in watched {
+                if !ledger.mend(probe)? {
+                    return Ok(false);
+                }
+            }
+            if self.checked == ledger.config {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+fn blocks_read(config: &Config, seen: &[Seen]) -> BTreeSet<Key> {
+    seen.iter().flat_map(|seen| &seen.lookups).map(|lookup| config.key(lookup.knob, lookup.ranks)).collect()
+}
+
+impl Ledger<'_> {
+    fn look_along(&self, setup: &Setup, probes: &[Probe]) -> Result<Vec<Seen>> {
+        let library = self.bench.open(setup, probes[0].job)?;
+        probes.iter().map(|&probe| Ok(self.bench.look_in(&*library, probe)?.0)).collect()
+    }
+
+    /// The calls of a line that had to be simulated.
+    fn check(&self, line: &mut Line) -> Result<Vec<(Probe, Entry)>> {
+        let setup = self.bench.load(&self.config, line.probes[0].job)?;
+        let seen = self.look_along(&setup, &line.probes)?;
+        line.read = blocks_read(&self.config, &seen);
+        let Line { probes, start, .. } = &*line;
+        let changed: Vec<usize> = (0..probes.len()).filter(|&at| seen[at].print != start[at].print).collect();
+        let alike = |&a: &usize, &b: &usize| {
+            let answers = |at: usize| {
+                let mut answers: Vec<_> =
+                    seen[at].lookups.iter().map(|lookup| self.config.answer(lookup)).collect();
+                answers.dedup();
+                answers
+            };
+            a + 1 == b
+                && seen[a].algorithms == seen[b].algorithms
+                && start[a].algorithms == start[b].algorithms
+                && answers(a) == answers(b)
+        };
+        let narrowest = NARROWEST_GAPS[usize::from(self.bench.jobs[probes[0].job].ranks() > FEW_RANKS)];
+        let mut ratios = BTreeMap::new();
+        let mut gaps: Vec<_> = changed.chunk_by(alike).map(|run| (run[0], run[run.len() - 1])).collect();
+        while let Some((first, last)) = gaps.pop() {
+            for at in [first, last] {
+                if let Vacant(unknown) = ratios.entry(at) {
+                    unknown.insert(self.bench.ratio(&setup, probes[at], &seen[at], &start[at])?);
+                }
+            }
+            let spread = probes[last].size / probes[first].size.max(1);
+            let is_close = ratios[&first].max(ratios[&last]) * COMFORTABLE > 1.0;
+            if last - first > 1 && (spread >= WIDEST_GAP || is_close && spread >= narrowest) {
+                gaps.extend([(first, first.midpoint(last)), (first.midpoint(last), last)]);
+            }
+        }
+        let entry = |(at, ratio): (usize, f64)| {
+            (probes[at], Entry { weight: 0.0, start: start[at].clone(), seen: seen[at].clone(), ratio })
+        };
+        Ok(ratios.into_iter().map(entry).collect())
+    }
+
+    /// Watches the tuned calls whose gain an error in the machine's costs could undo. On a machine whose
+    /// costs are each off by a factor, no time is off by more.
+    fn watch_perturbed(&mut self) -> Result<()> {
+        let jobs = self.bench.jobs;
+        let mut probes = Vec::new();
+        let mut checked: Option<(Probe, &Entry)> = None;
+        for (&probe, entry) in self.entries.iter().filter(|(_, entry)| entry.weight > 0.0) {
+            let is_measured = self.bench.measured.contains_key(&entry.seen.print);
+            let is_close =
+                entry.seen.print != entry.start.print && entry.ratio * PERTURBATION * PERTURBATION > 1.0;
+            // A smaller size stands for this one if the same algorithms gain as much there.
+            let is_covered = checked.is_some_and(|(other, known)| {
+                Probe { size: probe.size, ..other } == probe
+                    && (known.seen.algorithms, known.start.algorithms)
+                        == (entry.seen.algorithms, entry.start.algorithms)
+                    && (known.ratio / entry.ratio - 1.0).abs() < 0.03
+            });
+            if is_close && !is_measured && !is_covered {
+                checked = Some((probe, entry));
+                let twins = jobs.iter().enumerate().filter(|(_, job)| {
+                    matches!(job.role, Role::Perturbed(_)) && job.nodes == jobs[probe.job].nodes
+                });
+                probes.extend(twins.map(|(job, _)| (Probe { job, ..probe }, 0.0)));
+            }
+        }
+        probes.retain(|(probe, _)| !self.entries.contains_key(probe));
+        self.watch(&probes)
+    }
+
+    /// Takes rules back from a call that loses or hardly gains, at the least cost to the others.
+    fn mend(&mut self, probe: Probe) -> Result<bool> {
+        let entry = self.entries[&probe].clone();
+        if !entry.is_loss() && !self.is_doubtful(probe, &entry) {
+            return Ok(true);
+        }
+        let mut best: Option<Proposal> = None;
+        for config in self.remedies(&entry) {
+            let stake = self.cost(probe, &entry)
+                - self.cost(probe, &self.rated(&config, probe, entry.weight, entry.start.clone())?);
+            let least = best.as_ref().map_or(1e-9, |best| best.gain);
+            if stake > 0.0 {
+                best = self.propose(config, stake)?.filter(|proposal| proposal.gain > least).or(best);
+            }
+        }
+        best.into_iter().for_each(|best| self.accept(best));
+        // Without any of its rules a call is back where it started, unless parameters have changed it.
+        while self.entries[&probe].is_loss() {
+            let mut config = self.config.clone();
+            self.entries[&probe].seen.lookups.iter().for_each(|lookup| config.set_cell(lookup, None));
+            if config == self.config || !self.config.parameters.is_empty() {
+                return Ok(false);
+            }
+            self.impose(config)?;
+        }
+        Ok(true)
+    }
+
+    /// The largest size below that of `lookup` with which a tuned call reads the same cell.
+    fn last_tuned_size(&self, lookup: &Lookup) -> Option<u64> {
+        let tuned =
+            self.entries.values().filter(|entry| entry.weight > 0.0).flat_map(|entry| &entry.seen.lookups);
+        let is_alike = |other: &&Lookup| {
+            (other.ranks, other.knob.file, other.knob.collective)
+                == (lookup.ranks, lookup.knob.file, lookup.knob.collective)
+                && other.cell() == lookup.cell()
+        };
+        tuned
+            .filter(is_alike)
+            .filter(|other| other.bytes < lookup.bytes)
+            .filter_map(|other| other.bytes)
+            .max()
+    }
+
+    fn remedies(&self, entry: &Entry) -> Vec<Config> {
+        let lookups = &entry.seen.lookups;
+        let ruled: Vec<_> = lookups.iter().filter(|lookup| self.config.answer(lookup).is_some()).collect();
+        // A doubt is not worth a rule that a tuned job reads, so only a loss looks further.
+        let is_own = |lookup: &&&Lookup| {
+            let band = self.config.band(lookup.ranks);
+            entry.is_loss()
+                || !self.bench.jobs.iter().any(|job| {
+                    job.role == Role::Tuned && job.sizes().iter().any(|&size| band.contains(size.into()))
+                })
+        };
+        let ruled: Vec<_> = ruled.iter().filter(is_own).copied().collect();
+        let mut remedies = Vec::new();
+        for withdrawn in std::iter::once(&ruled[..]).chain(ruled.chunks(1)) {
+            let (mut whole, mut upper) = (self.config.clone(), self.config.clone());
+            for lookup in withdrawn {
+                whole.set_cell(lookup, None);
+                let (key, cell) = (upper.key(lookup.knob, lookup.ranks), lookup.cell());
+                let min = self.last_tuned_size(lookup).map_or(cell.min, |bytes| bytes + 1);
+                upper.set(key, Span { min, ..cell }, None);
+            }
+            remedies.extend([whole, upper]);
+        }
+        let top = lookups.iter().find(|lookup| lookup.knob.file == File::Han);
+        if let Some(top) = top.filter(|_| entry.is_loss()) {
+            for choice in self.bench.space.options(top).concat() {
+                let mut config = self.config.clone();
+                config.set_cell(top, Some(choice));
+                remedies.push(config);
+            }
+        }
+        let mut distinct = Vec::new();
+        for remedy in remedies {
+            if remedy != self.config && !distinct.contains(&remedy) {
+                distinct.push(remedy);
+            }
+        }
+        distinct
+    }
+}

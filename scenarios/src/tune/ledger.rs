@@ -1,0 +1,148 @@
+//! The configuration so far, and what it does to every call that is watched.
+//!
+//! One rule serves many calls: a block for 16 ranks is read by a job of 4 x 4 and by the leaders of 16 nodes.
+//! So an edit is judged by all the calls that it touches.
+
+use std::collections::BTreeMap;
+
+use collsim_models::Result;
+use rayon::prelude::*;
+
+use super::bench::{Bench, Probe, Seen};
+use super::config::Config;
+use super::jobs::Role;
+
+/// No watched call may get slower than this.
+const TOLERATED: f64 = 1.02;
+/// Outweighs any gain.
+const LOSS_PENALTY: f64 = 1000.0;
+/// For a rule that gains less than the margin on a job that was not tuned. Any real gain outweighs it.
+const DOUBT_PENALTY: f64 = 1e-3;
+/// Calls that are simulated between two looks at whether an edit can still pay.
+const BATCH: usize = 4;
+
+#[derive(Clone)]
+pub struct Entry {
+    /// 0 for a call that only must not get slower.
+    pub weight: f64,
+    pub start: Seen,
+    pub seen: Seen,
+    /// Its time over that with the starting configuration.
+    pub ratio: f64,
+}
+
+impl Entry {
+    pub fn is_loss(&self) -> bool {
+        self.ratio > TOLERATED
+    }
+}
+
+#[derive(Clone)]
+pub struct Ledger<'l> {
+    pub bench: &'l Bench<'l>,
+    /// The least speed-up for which a rule is written.
+    pub margin: f64,
+    pub config: Config,
+    pub entries: BTreeMap<Probe, Entry>,
+}
+
+/// An edit, and what it does to the calls that it touches.
+pub struct Proposal {
+    config: Config,
+    entries: Vec<(Probe, Entry)>,
+    pub gain: f64,
+}
+
+impl Ledger<'_> {
+    pub fn is_doubtful(&self, probe: Probe, entry: &Entry) -> bool {
+        self.bench.jobs[probe.job].role == Role::Guard
+            && entry.seen.print != entry.start.print
+            && entry.ratio * self.margin > 1.0
+    }
+
+    pub fn cost(&self, probe: Probe, entry: &Entry) -> f64 {
+        let logarithm = entry.ratio.min(1e3).ln();
+        let loss = if entry.is_loss() { LOSS_PENALTY * (1.0 + logarithm) } else { 0.0 };
+        entry.weight * logarithm + loss + if self.is_doubtful(probe, entry) { DOUBT_PENALTY } else { 0.0 }
+    }
+
+    /// Of the tuned calls, without penalties.
+    pub fn tuned_cost(&self) -> f64 {
+        self.entries
+            .values()
+            .filter(|entry| entry.weight > 0.0)
+            .map(|entry| entry.weight * entry.ratio.ln())
+            .sum()
+    }
+
+    pub fn rated(&self, config: &Config, probe: Probe, weight: f64, start: Seen) -> Result<Entry> {
+        let (seen, ratio) = self.bench.try_out(config, probe, &start)?;
+        Ok(Entry { weight, start, seen, ratio })
+    }
+
+    pub fn watch(&mut self, probes: &[(Probe, f64)]) -> Result<()> {
+        let entry = |&(probe, weight): &(Probe, f64)| {
+            Ok((probe, self.rated(&self.config, probe, weight, self.bench.look(self.bench.start, probe)?)?))
+        };
+        let entries: Vec<_> = probes.par_iter().map(entry).collect::<Result<_>>()?;
+        self.entries.extend(entries);
+        Ok(())
+    }
+
+    /// The watched calls whose look-ups `config` answers otherwise, those of small jobs first.
+    fn touched(&self, config: &Config) -> Vec<(Probe, &Entry)> {
+        let changed = self.config.changed_blocks(config);
+        let is_touched = |entry: &Entry| {
+            entry.seen.lookups.iter().any(|lookup| {
+                changed
+                    .iter()
+                    .any(|key| (key.file, key.collective) == (lookup.knob.file, lookup.knob.collective))
+                    && config.answer(lookup) != self.config.answer(lookup)
+            })
+        };
+        let everything = config.parameters != self.config.parameters;
+        let mut touched: Vec<_> = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| everything || is_touched(entry))
+            .map(|(&probe, entry)| (probe, entry))
+            .collect();
+        touched.sort_by_key(|(probe, _)| self.bench.jobs[probe.job].ranks());
+        touched
+    }
+
+    /// Gives up, and returns `None`, once the edit has lost more than `stake` on the calls seen so far.
+    pub fn propose(&self, config: Config, stake: f64) -> Result<Option<Proposal>> {
+        let (mut entries, mut gain) = (Vec::new(), 0.0);
+        for batch in self.touched(&config).chunks(BATCH) {
+            let again =
+                |&(probe, old): &(Probe, &Entry)| self.rated(&config, probe, old.weight, old.start.clone());
+            let rated: Vec<_> = batch.par_iter().map(again).collect::<Result<_>>()?;
+            for (&(probe, old), new) in batch.iter().zip(rated) {
+                gain += self.cost(probe, old) - self.cost(probe, &new);
+                entries.push((probe, new));
+            }
+            if gain < -stake {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Proposal { config, entries, gain }))
+    }
+
+    pub fn accept(&mut self, proposal: Proposal) {
+        self.config = proposal.config;
+        self.entries.extend(proposal.entries);
+    }
+
+    /// Takes the edit whatever it does.
+    pub fn impose(&mut self, config: Config) -> Result<()> {
+        self.propose(config, f64::INFINITY)?.into_iter().for_each(|proposal| self.accept(proposal));
+        Ok(())
+    }
+
+    /// Takes the edit if it pays.
+    pub fn offer(&mut self, config: Config, stake: f64) -> Result<bool> {
+        let paying = self.propose(config, stake)?.filter(|proposal| proposal.gain > 1e-9);
+        Ok(paying.map(|proposal| self.accept(proposal)).is_some())
+    }
+}

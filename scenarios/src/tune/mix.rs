@@ -1,0 +1,102 @@
+//! How often an application makes each call: a CSV file with the columns `collective`, `bytes` and `calls`.
+
+use std::path::Path;
+
+use collsim_models::diagnostic::read_text;
+use collsim_models::{Bytes, Diagnostic, Result};
+use collsim_sim::{Collective, Operation};
+
+const COLUMNS: [&str; 3] = ["collective", "bytes", "calls"];
+const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
+const MAX_ROWS: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Calls {
+    pub operation: Operation,
+    pub size: Bytes,
+    pub count: f64,
+}
+
+pub fn load(path: &Path) -> Result<Vec<Calls>> {
+    read(&read_text(path)?).map_err(|error| error.in_file(path))
+}
+
+fn read(text: &str) -> Result<Vec<Calls>> {
+    let header = |(line, row): (usize, &str)| {
+        SEPARATORS.into_iter().find_map(|separator| {
+            let names = fields(row, separator);
+            let columns =
+                COLUMNS.map(|column| names.iter().position(|name| name.eq_ignore_ascii_case(column)));
+            Some((line, separator, [columns[0]?, columns[1]?, columns[2]?]))
+        })
+    };
+    let Some((first, separator, columns)) = text.lines().enumerate().find_map(header) else {
+        return Err(Diagnostic::error("no line names the columns `collective`, `bytes` and `calls`"));
+    };
+    let mut mix = Vec::new();
+    for (row, line) in
+        text.lines().zip(1..).skip(first + 1).filter(|(row, _)| !row.trim_start().starts_with('#'))
+    {
+        let fields = fields(row, separator);
+        if fields.iter().any(|field| !field.is_empty()) {
+            let cells = columns.map(|column| fields.get(column).map_or("", String::as_str));
+            mix.push(calls(cells).map_err(|error| error.at_line(line))?);
+        }
+    }
+    match mix.len() {
+        _ if mix.iter().all(|calls| calls.count == 0.0) => Err(Diagnostic::error("the mix has no calls")),
+        0..=MAX_ROWS => Ok(mix),
+        _ => Err(Diagnostic::error(format!("the mix has more than the limit of {MAX_ROWS} rows"))
+            .help("merge similar sizes")),
+    }
+}
+
+fn fields(row: &str, separator: u8) -> Vec<String> {
+    let mut reader =
+        csv::ReaderBuilder::new().has_headers(false).delimiter(separator).from_reader(row.as_bytes());
+    reader
+        .records()
+        .flatten()
+        .flat_map(|record| record.iter().map(|field| field.trim().to_owned()).collect::<Vec<_>>())
+        .collect()
+}
+
+fn calls([name, size, count]: [&str; 3]) -> Result<Calls> {
+    let name = name.to_lowercase();
+    let operation: Operation = name.strip_prefix("mpi_").unwrap_or(&name).parse()?;
+    let size = if operation.collective == Collective::Barrier {
+        Bytes(0)
+    } else {
+        size.parse().map_err(Diagnostic::error)?
+    };
+    let number = count.parse().ok().filter(|count: &f64| (0.0..1e18).contains(count));
+    let count = number.ok_or_else(|| Diagnostic::error(format!("`{count}` is not a number of calls")))?;
+    Ok(Calls { operation, size, count })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_spreadsheet_reads_like_a_clean_file() {
+        let clean = read("collective,bytes,calls\nallreduce,1024,500\nbarrier,0,2").unwrap();
+        let saved = "My solver;;\r\n\r\nCalls;\"Collective\";Bytes\r\n5e2; MPI_Allreduce ;1 KiB\r\n;;\r\n2;barrier;\r\n";
+        assert_eq!(read(saved).unwrap(), clean);
+        assert_eq!(
+            clean[0],
+            Calls { operation: Collective::Allreduce.into(), size: Bytes(1024), count: 500.0 }
+        );
+        let error = read("collective,bytes,calls\n\nbcast,8,many").unwrap_err();
+        assert_eq!(error.to_string(), "line 3: `many` is not a number of calls");
+    }
+
+    proptest! {
+        #[test]
+        fn no_row_panics(rows in "(bcast|barrier|[,;\"\n#0-9eK.-]| ){0,40}") {
+            _ = read(&format!("collective,bytes,calls\n{rows}"));
+        }
+    }
+}

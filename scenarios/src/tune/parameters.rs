@@ -1,0 +1,102 @@
+//! Tunes what no rule can say: parameters, which hold for every size and job at once.
+
+use collsim_models::Result;
+use rayon::prelude::*;
+
+use super::bench::Probe;
+use super::config::{Config, File, Recipe};
+use super::explore::{Explorer, Field, Tried};
+use super::jobs::FEW_RANKS;
+use super::ledger::{Entry, Ledger};
+use super::spaces::Group;
+
+impl Ledger<'_> {
+    /// The call as the rules have it, and with each other answer that HAN could give. Best first.
+    fn ways_to_run(&self, config: &Config, probe: Probe) -> Result<Vec<Tried>> {
+        let start = &self.entries[&probe].start;
+        let top = start.lookups.iter().find(|lookup| lookup.knob.file == File::Han);
+        let tops = top.iter().flat_map(|top| {
+            self.bench.space.options(top).concat().into_iter().map(|choice| vec![(top.knob, choice)])
+        });
+        let attempt = |recipe: Recipe| {
+            let config = Explorer { bench: self.bench, config, thorough: false }.applied(&recipe, probe.job);
+            self.bench.try_out(&config, probe, start).map(|(seen, ratio)| Tried { recipe, ratio, seen })
+        };
+        let mut tried =
+            std::iter::once(Recipe::new()).chain(tops).map(attempt).collect::<Result<Vec<_>>>()?;
+        tried.sort_by(|a, b| a.ratio.total_cmp(&b.ratio));
+        Ok(tried)
+    }
+
+    /// The cost of some calls if each took its best way.
+    fn best_cost(&self, config: &Config, probes: &[Probe]) -> Result<f64> {
+        let cost = |&probe: &Probe| {
+            let Tried { ratio, seen, .. } = self.ways_to_run(config, probe)?.swap_remove(0);
+            Ok(self.cost(probe, &Entry { ratio, seen, ..self.entries[&probe].clone() }))
+        };
+        Ok(probes.par_iter().map(cost).collect::<Result<Vec<f64>>>()?.iter().sum())
+    }
+
+    fn tuned_probes(&self, group: &Group) -> Vec<Probe> {
+        let tuned = self
+            .entries
+            .iter()
+            .filter(|(probe, entry)| entry.weight > 0.0 && group.operations.contains(&probe.operation));
+        tuned.map(|(&probe, _)| probe).collect()
+    }
+
+    /// The group's best values, found one axis at a time on a sample of calls, if they beat the margin.
+    pub fn best_parameters(&self, group: &Group) -> Result<Option<Config>> {
+        let mut sample = self.tuned_probes(group);
+        let smallest = sample.first().map(|probe| probe.job);
+        sample.retain(|probe| {
+            Some(probe.job) == smallest || self.bench.jobs[probe.job].ranks() <= 4 * FEW_RANKS
+        });
+        let lines = sample.chunk_by(|a, b| (a.job, a.operation) == (b.job, b.operation));
+        let sample: Vec<Probe> = lines.flat_map(|line| line.iter().rev().step_by(3)).copied().collect();
+        let by_job: Vec<&[Probe]> = sample.chunk_by(|a, b| a.job == b.job).collect();
+        let costs = |config: &Config| {
+            by_job.iter().map(|probes| self.best_cost(config, probes)).collect::<Result<Vec<_>>>()
+        };
+
+        let mut best = self.config.clone();
+        best.parameters.extend(group.given.iter().cloned());
+        let (before, mut held) = (costs(&self.config)?, costs(&best)?);
+        let noticeable = self.margin.ln().max(0.01);
+        for axis in &group.axes {
+            let base = best.clone();
+            'values: for values in axis {
+                let mut config = base.clone();
+                config.parameters.extend(values.iter().cloned());
+                let mut found = Vec::new();
+                for (probes, held) in by_job.iter().zip(&held) {
+                    found.push(self.best_cost(&config, probes)?);
+                    // What loses clearly on a small job is not tried on the large ones.
+                    if found[found.len() - 1] > held + 0.05 * probes.len() as f64 && group.given.is_empty() {
+                        continue 'values;
+                    }
+                }
+                if found.iter().sum::<f64>() + noticeable < held.iter().sum() {
+                    (best, held) = (config, found);
+                }
+            }
+        }
+        let gain = before.iter().sum::<f64>() - held.iter().sum::<f64>();
+        Ok((gain > noticeable * by_job.len() as f64 || !group.given.is_empty()).then_some(best))
+    }
+
+    /// Takes the parameters of `config`, and lets each call choose its way again.
+    pub fn change_parameters(&mut self, config: Config, group: &Group) -> Result<()> {
+        self.impose(config)?;
+        let field = |probe| {
+            Ok(Field {
+                probe,
+                start: self.entries[&probe].start.clone(),
+                tried: self.ways_to_run(&self.config, probe)?,
+            })
+        };
+        let fields: Vec<Field> =
+            self.tuned_probes(group).into_par_iter().map(field).collect::<Result<_>>()?;
+        self.adopt(&fields)
+    }
+}

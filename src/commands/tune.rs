@@ -1,0 +1,110 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::atomic::Ordering;
+
+use clap::Args;
+use collsim_models::{Diagnostic, Result};
+use collsim_reports::sweep::Context;
+use collsim_reports::{OutputFolder, tune};
+use collsim_scenarios::fields::List;
+use collsim_scenarios::tune::{Options, Shard, Tuner};
+
+use super::run::sources;
+use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags};
+use crate::terminal;
+
+/// Search for the fastest safe rules and parameters, and write them as files to deploy
+#[derive(Args)]
+#[command(
+    mut_arg("collective", |flag| flag.help("MPI's names in lower case [default: all that the library lets one steer]")),
+    mut_arg("sizes", |flag| flag.help("A doubling range or a list; the doublings between are tuned too [default: 8:1G]")),
+    after_help = "The library's flags give the configuration to start from and to beat.
+
+Examples:
+  collsim tune --machine alps --nodes 4,16,64 --ppn 4 --library ompi-5.0 --out tuned
+  collsim tune --machine hgx-h100 --nodes 2,8 --library nccl --out tuned
+  collsim tune --machine lumi --nodes 8 --tuned-rules site.conf --mix calls.csv --out tuned"
+)]
+pub struct Tune {
+    /// Where the files and the report go. Its journal lets an interrupted search go on
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Also use algorithms that are wrong for non-commutative operations
+    #[arg(long)]
+    commutative_only: bool,
+    /// The least gain, in percent, for which a default is changed
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = clap::value_parser!(u16).range(..=1000))]
+    margin: u16,
+    /// An application's calls, by which to weigh: CSV with the columns collective, bytes and calls
+    #[arg(long, value_name = "FILE")]
+    mix: Option<PathBuf>,
+    /// A benchmark log, whose times replace the predictions for its calls
+    #[arg(long, value_name = "LOG")]
+    measured: Vec<PathBuf>,
+    /// Other numbers of ranks per node with which no call may get slower
+    #[arg(long, value_name = "P[,P..]")]
+    guard_ppn: Option<List<u32>>,
+    /// Try every value of every knob on every call
+    #[arg(long)]
+    thorough: bool,
+    /// Skip simulations of more messages than this, once their loops are shortened
+    #[arg(long, value_name = "N", default_value = "300000")]
+    work_limit: u64,
+    /// Do one of N parts of the search, counted from 1. A last run without it merges them
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    #[command(flatten)]
+    scenario: ScenarioFlags,
+    #[command(flatten)]
+    effort: EffortFlags,
+    #[command(flatten)]
+    format: FormatFlag,
+}
+
+impl Tune {
+    pub fn execute(self) -> Result<ExitCode> {
+        let Ok([scenario]) = <[_; 1]>::try_from(self.scenario.variants()?) else {
+            return Err(Diagnostic::error(
+                "tuning starts from one configuration, and the scenario has variants",
+            ));
+        };
+        let inputs = sources(&scenario);
+        let options = Options {
+            commutative_only: self.commutative_only,
+            margin: f64::from(self.margin) / 100.0,
+            thorough: self.thorough,
+            work_limit: self.work_limit,
+            other_ppn: self.guard_ppn.map_or(Vec::new(), |List(ppn)| ppn),
+            mix: self.mix,
+            measured: self.measured,
+            shard: self.shard,
+        };
+        let tuner = Tuner::new(scenario, options)?;
+        terminal::report(&tuner.diagnostics);
+        let folder = OutputFolder::create(&self.out, tuner.inputs.clone())?;
+
+        let effort = self.effort.effort(usize::MAX)?;
+        terminal::catch_interrupt(&effort);
+        let counter = terminal::counter("simulations");
+        let outcome =
+            tuner.run(&self.out, &|name, text| folder.write(name, text), &effort, &|| counter.inc(1));
+        drop(counter);
+        let outcome = match outcome {
+            Err(error) if effort.interrupt.load(Ordering::Relaxed) => {
+                terminal::report([&error]);
+                return Ok(ExitCode::from(130));
+            }
+            outcome => outcome?,
+        };
+        let Some(outcome) = outcome else {
+            let note = Diagnostic::note("this shard is done");
+            terminal::report([&note.help("when all are, the same command without --shard writes the files")]);
+            return Ok(ExitCode::SUCCESS);
+        };
+        terminal::report(&outcome.warnings);
+        let warnings = [&tuner.diagnostics[..], &outcome.warnings].concat();
+        let context = Context { title: &outcome.title, warnings: &warnings, inputs: &inputs };
+        tune::write(&outcome, &context, &folder)?;
+        terminal::print(&tune::render(&outcome, self.format.get())).map(|()| ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,239 @@
+//! `collsim tune`, judged by what the other commands make of its files.
+
+use serde_json::Value;
+
+use crate::Folder;
+
+/// Cheap nodes on a slow network, where the defaults leave much to gain.
+pub const MACHINE: &str = r#"(
+    name: "small",
+    node: (
+        cores_per_numa: 8, core: (copy_rate: "10 GB/s", reduce_rate: "5 GB/s"), memory: "40 GB/s",
+        latency: (cache: "200 ns"), nic: (rate: "1 GB/s", latency: "1 us", message_gap: "100 ns"),
+    ),
+    fabric: (topology: FatTree(tiers: [(down: 16, up: 16)]), link_latency: "500 ns"),
+    nodes: 12,
+    mpi: (
+        shared_memory: (send_overhead: "100 ns", receive_overhead: "100 ns", eager_limit: "4 KiB", handshake: true),
+        network: (send_overhead: "500 ns", receive_overhead: "500 ns", eager_limit: "16 KiB", handshake: true),
+    ),
+)"#;
+
+const JOB: &str = "--machine m.ron --ppn 2";
+
+fn folder() -> Folder {
+    Folder::with(&[("m.ron", MACHINE)])
+}
+
+fn column(rows: &Value, name: &str) -> Vec<f64> {
+    rows.as_array().unwrap().iter().map(|row| row[name].as_f64().unwrap()).collect()
+}
+
+fn times(folder: &Folder, arguments: &str) -> Vec<f64> {
+    column(&folder.json(&format!("run {arguments}")), "time_us")
+}
+
+pub fn assert_clean(folder: &Folder, file: &str, library: &str) {
+    let checked = folder.run(&format!("rules check out/{file} --library {library}"));
+    let said = checked.stdout + &checked.stderr;
+    assert!(checked.status == 0 && !said.contains("warning:") && !said.contains("error:"), "{said}");
+}
+
+#[test]
+fn the_reported_times_are_those_of_the_written_files() {
+    let cases = [
+        ("ompi-4.1", JOB, "--mca-file out/mca-params.conf", "mca-params.conf"),
+        ("ompi-5.0", JOB, "--mca-file out/mca-params.conf", "env.sh"),
+        ("ompi-6.0", JOB, "--env-file out/env.sh", "env.sh"),
+        ("nccl", "--machine hgx-a100 --ppn 2", "--env-file out/env.sh", "nccl-tuner.csv"),
+    ];
+    for (library, job, files, checked) in cases {
+        let folder = folder();
+        let calls =
+            format!("{job} --nodes 3 --library {library} --collective allreduce,bcast --sizes 16K:1M");
+        let report = folder.json(&format!("tune {calls} --out out"));
+        assert_eq!(column(&report, "default_us"), times(&folder, &calls), "{library}");
+        assert_eq!(column(&report, "time_us"), times(&folder, &format!("{calls} {files}")), "{library}");
+        assert!(column(&report, "speed_up").iter().any(|&gain| gain > 1.05), "{library}");
+        assert!(folder.read("out/report.html").contains("<svg"));
+        assert_clean(&folder, checked, library);
+    }
+}
+
+#[test]
+fn no_forced_algorithm_is_2_percent_faster() {
+    let folder = folder();
+    let calls = format!("{JOB} --nodes 4 --collective bcast --sizes 64:1M");
+    let tuned = column(&folder.json(&format!("tune {calls} --margin 0 --out out")), "time_us");
+    for route in
+        ["coll_han_priority 0", "coll_han_use_bcast_algorithm simple", "coll_han_use_bcast_algorithm intra"]
+    {
+        for (algorithm, segment) in
+            (1..=9).flat_map(|algorithm| [0, 4096, 65536].map(|segment| (algorithm, segment)))
+        {
+            let forced = format!(
+                "--mca {route} --mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_bcast_algorithm {algorithm} \
+                 --mca coll_tuned_bcast_algorithm_segmentsize {segment}"
+            );
+            let rival = times(&folder, &format!("{calls} {forced}"));
+            assert!(
+                tuned.iter().zip(&rival).all(|(tuned, rival)| *tuned <= 1.02 * rival),
+                "{forced}: {tuned:?} {rival:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn other_jobs_sizes_and_collectives_do_not_get_slower() {
+    let folder = folder();
+    folder.output(&format!(
+        "tune {JOB} --nodes 2,8 --collective bcast,reduce,allgather --sizes 64:256K --out out"
+    ));
+    let calls = format!(
+        "{JOB} --nodes 1,2,3,5,6,7,8,11 --collective bcast,reduce,allgather,allreduce,allgatherv,reduce_scatter,ibcast \
+         --sizes 5,100,700,3000,20000,90000,300000,3000000"
+    );
+    let (before, after) = (times(&folder, &calls), times(&folder, &format!("{calls} --env-file out/env.sh")));
+    let losses: Vec<_> = before
+        .iter()
+        .zip(&after)
+        .enumerate()
+        .filter(|(_, (before, after))| **after > 1.05 * **before)
+        .collect();
+    assert!(losses.is_empty(), "{losses:?}");
+    assert!(before.iter().zip(&after).filter(|(before, after)| after < before).count() > 20);
+}
+
+#[test]
+fn the_files_bring_no_hazard_unless_operations_are_promised_to_commute() {
+    let calls = "--collective allreduce,reduce,reduce_scatter,gather,scatter,bcast,allgather";
+    let hazards = |folder: &Folder, library: &str, way: &str, files: &str| {
+        let run = folder.run(&format!(
+            "run --machine m.ron --library {library} {calls} --sizes 2000,70001,300001 {way} {files}"
+        ));
+        assert_eq!(run.status, 0, "{}", run.stderr);
+        run.stderr.matches("hazard in").count()
+    };
+    let ways = [
+        "--non-commutative --root 1 --ppn 2",
+        "--in-place --ppn 2",
+        "--map-by node --ppn 2",
+        "--ppn 1",
+        "--ppn 3,1,2",
+    ];
+    for library in ["ompi-4.1", "ompi-5.0", "ompi-6.0"] {
+        let folder = folder();
+        folder.output(&format!("tune {JOB} --nodes 3 --library {library} {calls} --sizes 1K:512K --out out"));
+        for way in ways {
+            assert_eq!(
+                hazards(&folder, library, &format!("--nodes 3 {way}"), "--env-file out/env.sh"),
+                0,
+                "{library} {way}"
+            );
+        }
+    }
+    let folder = folder();
+    folder.output(&format!(
+        "tune {JOB} --nodes 3 --collective reduce --sizes 1K:512K --commutative-only --out out"
+    ));
+    assert!(hazards(&folder, "ompi-5.0", &format!("--nodes 3 {}", ways[0]), "--env-file out/env.sh") > 0);
+}
+
+#[test]
+fn shards_threads_and_a_lost_tail_of_the_journal_change_nothing() {
+    let folder = folder();
+    let tune = format!("tune {JOB} --nodes 2,4 --collective bcast,gather,scan --sizes 1K:128K --out out");
+    let files = || {
+        ["han-rules.conf", "tuned-rules.conf", "env.sh", "results.csv"]
+            .map(|name| folder.read(&format!("out/{name}")))
+    };
+    folder.output(&format!("{tune} --threads 1"));
+    let (whole, journal) = (files(), folder.read("out/journal/whole.times"));
+
+    folder.write("out/journal/whole.times", &journal[..journal.len() / 2]);
+    folder.output(&format!("{tune} --threads 3"));
+    assert_eq!(files(), whole);
+
+    std::fs::remove_dir_all(folder.path().join("out")).unwrap();
+    for shard in 1..=4 {
+        assert_eq!(folder.output(&format!("{tune} --shard {shard}/4")), "");
+    }
+    folder.output(&tune);
+    assert_eq!(files(), whole);
+    assert!(folder.read("out/journal/whole.times").len() < journal.len() / 4);
+}
+
+#[test]
+fn a_starting_file_keeps_its_other_rules_and_is_not_overwritten() {
+    let folder = folder();
+    // Barrier by double ring, and allreduce by ring, which is wrong for some operations.
+    folder.write("site.conf", "2\n6 1\n1 1\n0 2 0 0\n2 1\n1 1\n0 4 0 0\n");
+    let tune = format!("tune {JOB} --nodes 4 --collective bcast --sizes 64K --out out");
+    let run = folder.run(&format!("{tune} --tuned-rules site.conf --mca coll_han_priority 0"));
+    assert!(run.status == 0 && run.stderr.contains("line 7 of the tuned file is left out"), "{run:?}");
+    let after = folder.json(&format!(
+        "run {JOB} --nodes 4 --collective barrier,allreduce --sizes 64 --env-file out/env.sh"
+    ));
+    assert_eq!(after[0]["algorithm"], "tuned double_ring");
+    assert_ne!(after[1]["algorithm"], "tuned ring");
+    assert!(folder.error(&format!("{tune} --env-file out/env.sh")).contains("never overwritten"));
+}
+
+#[test]
+fn a_mix_adds_its_calls_and_is_summed_up() {
+    let folder = folder();
+    folder.write("mix.csv", "collective,bytes,calls\nMPI_Bcast,300000,1000\nalltoallw,8,5\n");
+    let run = folder.run(&format!("tune {JOB} --nodes 4 --sizes 64K --mix mix.csv --out out"));
+    assert!(run.stderr.contains("no choice to tune for alltoallw"), "{run:?}");
+    let seconds = |files: &str| {
+        folder.time_us(&format!("{JOB} --nodes 4 --collective bcast --sizes 300000 {files}")) / 1e3
+    };
+    let (before, after) = (seconds(""), seconds("--env-file out/env.sh"));
+    assert!(
+        after < before && run.stdout.contains(&format!("take {after:.4} s instead of {before:.4} s")),
+        "{run:?}"
+    );
+}
+
+#[test]
+fn a_measurement_beats_the_prediction() {
+    let folder = folder();
+    folder.write(
+        "osu.log",
+        "# OSU MPI Broadcast Latency Test v7.0\n# Size       Avg Latency(us)\n262144        1.00\n",
+    );
+    let tune = format!("tune {JOB} --nodes 4 --collective bcast --sizes 256K --benchmark osu --out out");
+    assert!(column(&folder.json(&tune), "speed_up")[0] > 1.05);
+    let row = &folder.json(&format!("{tune} --measured osu.log"))[0];
+    assert_eq!((row["time_us"].as_f64(), row["source"].as_str()), (Some(1.0), Some("measured")));
+}
+
+#[test]
+fn coll_ml_gets_a_configuration_that_beats_its_own_default() {
+    let folder = folder();
+    let calls = format!("{JOB} --nodes 4 --library ompi-1.10 --collective allreduce,bcast --sizes 8:256K");
+    let report = folder.json(&format!("tune {calls} --out out"));
+    assert!(column(&report, "speed_up").iter().all(|&gain| gain > 0.98));
+    let total = |files: &str| {
+        times(&folder, &format!("{calls} --mca coll_ml_priority 90 {files}")).iter().sum::<f64>()
+    };
+    assert!(total("--mca-file out/mca-params.conf") < total(""));
+    assert_clean(&folder, "mca-coll-ml.config", "ompi-1.10");
+}
+
+#[test]
+fn what_cannot_be_tuned_is_refused() {
+    let folder = folder();
+    for (arguments, cause) in [
+        ("--nodes 2", "needs a machine"),
+        ("--machine m.ron --nodes 2 --library generic", "no files to tune"),
+        ("--machine m.ron --ppn 2,3", "same number of ranks"),
+        ("--machine m.ron --nodes 1 --ppn 1", "this one has 1"),
+        ("--machine m.ron --nodes 2 --collective gatherv", "no choice to tune"),
+        ("--machine m.ron --nodes 2 --tuned-rules missing.conf", "missing.conf"),
+    ] {
+        assert!(folder.error(&format!("tune {arguments} --out out")).contains(cause), "{arguments}");
+    }
+    assert_eq!(folder.run("tune --machine m.ron --nodes 2 --shard 0/4 --out out").status, 2);
+}
