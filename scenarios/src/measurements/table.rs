@@ -134,7 +134,7 @@ pub(super) fn read(text: &str) -> Result<Vec<Test>> {
         )
         .help("a table of your own needs the columns `bytes` and `time_us`")
     })?;
-    if let Some(name) = COLUMNS.iter().find(|&column| names.iter().filter(|name| name == &column).count() > 1)
+    if let Some(name) = COLUMNS.iter().find(|&column| names.iter().filter(|&name| name == column).count() > 1)
     {
         return Err(Diagnostic::error(format!("there are two columns for `{name}`")).at_line(position + 1));
     }
