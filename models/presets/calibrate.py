@@ -15,6 +15,9 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 
+# Rows of the measurements CSV, by system.
+Systems = dict[str, list[dict[str, object]]]
+
 # Systems that are not named after their preset.
 PRESETS = {"node-a100": "hgx-a100", "node-h100": "hgx-h100", "node-h100-forced": "hgx-h100", "h100-cluster": "hgx-h100",
            "node-b200": "hgx-b200", "node-gb200": "gb200-nvl72", "node-l40s": "pcie-l40s"}
@@ -39,7 +42,7 @@ TUNED = {
 }
 
 
-def library_and_settings(row):
+def library_and_settings(row: dict[str, str]) -> tuple[str, list[str]] | None:
     """None if collsim does not model what ran."""
     collective, algorithm = row["collective"], row["algorithm"]
     if row["library"] == "nccl":
@@ -59,7 +62,7 @@ def library_and_settings(row):
     return ("ompi-4.1", forced) if forced and (row["system"], row["library"]) == ("lumi", "pico-p2p") else None
 
 
-def measurements(data):
+def measurements(data: Path) -> dict[str, Systems]:
     """Rows of collsim's measurements CSV, by preset and system."""
     series = {row["series"]: row for row in csv.DictReader(open(data / "series.csv"))}
     presets = defaultdict(lambda: defaultdict(list))
@@ -81,7 +84,7 @@ def measurements(data):
     return presets
 
 
-def calibrate(preset, systems, options, folder):
+def calibrate(preset: str, systems: Systems, options: argparse.Namespace, folder: Path) -> None:
     logs = [f"{system}.csv" for system in systems]
     for log, rows in zip(logs, systems.values()):
         with open(folder / log, "w", newline="") as file:
@@ -89,7 +92,7 @@ def calibrate(preset, systems, options, folder):
             writer.writeheader()
             writer.writerows(rows)
 
-    def collsim(command, machine, out, budget):
+    def collsim(command: str, machine: str | Path, out: str | Path, budget: int) -> None:
         threads = ["--threads", options.threads] if options.threads else []
         words = [command, *logs, "--machine", machine, "--out", out, "--budget", budget, *threads]
         subprocess.run([options.collsim.resolve(), *map(str, words)], cwd=folder, check=True)
@@ -102,7 +105,7 @@ def calibrate(preset, systems, options, folder):
         shutil.copy(folder / preset / "residuals.svg", options.plots / f"{preset}.svg")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--collsim", type=Path, default=HERE.parent.parent / "target/release/collsim")
