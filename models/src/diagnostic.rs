@@ -119,3 +119,8 @@ pub fn read_text(path: &Path) -> Result<String> {
     })?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
+
+/// [`read_text`] with every kind of line end made LF. Not for scripts, whose shell would not do the same.
+pub fn read_lines(path: &Path) -> Result<String> {
+    Ok(read_text(path)?.replace("\r\n", "\n").replace('\r', "\n"))
+}

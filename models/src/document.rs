@@ -22,10 +22,6 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
                 Diagnostic::unknown("choice", found, expected)
             }
             _ if text.trim().is_empty() => Diagnostic::error("the file is empty"),
-            _ if text.contains('\r') && !text.contains('\n') => {
-                Diagnostic::error("the lines end in CR alone, so a comment never ends")
-                    .help("save it with LF or CRLF")
-            }
             other => Diagnostic::error(other.to_string()),
         };
         diagnostic.at_line(error.span.end.line)

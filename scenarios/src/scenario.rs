@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use collsim_models::binding::{GpuBind, Mask};
-use collsim_models::diagnostic::read_text;
+use collsim_models::diagnostic::read_lines;
 use collsim_models::{Buffers, Diagnostic, MapBy, Result, document};
 use collsim_sim::Operation;
 use serde::Deserialize;
@@ -90,7 +90,7 @@ pub struct Source {
 impl Scenario {
     /// Paths in the file count from its own folder.
     pub fn load(path: &Path) -> Result<Scenario> {
-        let text = read_text(path)?;
+        let text = read_lines(path)?;
         let mut scenario = Scenario::from_ron(&text).map_err(|error| error.in_file(path))?;
         scenario.anchor(path.parent().unwrap_or(Path::new("")));
         Ok(Scenario { source: Some(Source { path: path.into(), text }.into()), ..scenario })

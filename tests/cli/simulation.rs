@@ -134,6 +134,13 @@ fn bad_input_is_refused_with_its_place_and_cause() {
 }
 
 #[test]
+fn line_ends_do_not_matter() {
+    let scenario = "// A comment\n(machine: \"reference\", nodes: 2, sizes: 8)\n";
+    let folder = Folder::with(&[("lf.ron", scenario), ("cr.ron", &scenario.replace('\n', "\r"))]);
+    assert_eq!(folder.output("run cr.ron"), folder.output("run lf.ron"));
+}
+
+#[test]
 fn a_job_that_could_not_finish_is_refused_with_its_message_count() {
     let (folder, job) =
         (Folder::with(&[]), "run --machine reference --nodes 32768 --library generic --sizes 1M");

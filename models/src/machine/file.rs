@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{Machine, presets};
-use crate::diagnostic::read_text;
+use crate::diagnostic::read_lines;
 use crate::{Diagnostic, Result, document};
 
 /// No machine may be put together from more files and presets.
@@ -29,7 +29,7 @@ impl Source {
         if path.extension().is_none() && !path.exists() {
             return Err(Diagnostic::unknown("machine", name, &presets::names().collect::<Vec<_>>()));
         }
-        let text = read_text(&path)?;
+        let text = read_lines(&path)?;
         if text.trim().is_empty() {
             return Err(Diagnostic::error("the file is empty").in_file(path));
         }

@@ -12,7 +12,7 @@ mod text;
 
 use std::path::{Path, PathBuf};
 
-use collsim_models::diagnostic::read_text;
+use collsim_models::diagnostic::read_lines;
 use collsim_models::machine::Traffic;
 use collsim_models::{Buffers, Bytes, Diagnostic, Result, Time};
 use collsim_sim::{Collective, Operation};
@@ -85,7 +85,7 @@ impl Measurements {
     pub fn read(paths: &[PathBuf], flags: &Scenario) -> Result<Measurements> {
         let mut all = Measurements::default();
         for path in paths {
-            all.add(path, &read_text(path)?, flags).map_err(|error| error.in_file(path))?;
+            all.add(path, &read_lines(path)?, flags).map_err(|error| error.in_file(path))?;
         }
         if all.series.is_empty() {
             let causes = all.diagnostics.iter().map(|cause| format!("\n  {cause}"));

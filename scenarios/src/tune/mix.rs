@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use collsim_models::diagnostic::read_text;
+use collsim_models::diagnostic::read_lines;
 use collsim_models::{Bytes, Diagnostic, Result};
 use collsim_sim::{Collective, Operation};
 
@@ -18,7 +18,7 @@ pub struct Calls {
 }
 
 pub fn load(path: &Path) -> Result<Vec<Calls>> {
-    read(&read_text(path)?).map_err(|error| error.in_file(path))
+    read(&read_lines(path)?).map_err(|error| error.in_file(path))
 }
 
 fn read(text: &str) -> Result<Vec<Calls>> {
