@@ -122,5 +122,9 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 /// [`read_text`] with every kind of line end made LF. Not for scripts, whose shell would not do the same.
 pub fn read_lines(path: &Path) -> Result<String> {
-    Ok(read_text(path)?.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(with_lf(&read_text(path)?))
+}
+
+pub(crate) fn with_lf(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }

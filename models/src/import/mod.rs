@@ -25,7 +25,7 @@ use node::NodePlan;
 use slurm::SwitchTree;
 use survey::{Fact, Survey};
 
-use crate::diagnostic::read_text;
+use crate::diagnostic::{read_text, with_lf};
 use crate::document::FORMAT_VERSION;
 use crate::{Diagnostic, Machine, Result};
 
@@ -59,7 +59,7 @@ impl Importer {
 
     /// The format is told from the text.
     pub fn add_text(&mut self, label: &str, text: &str) -> Result<()> {
-        let (text, mut survey) = (&text.replace("\r\n", "\n").replace('\r', "\n"), Survey::of(label));
+        let (text, mut survey) = (&with_lf(text), Survey::of(label));
         let rank = if let Some(start) = xml_start(text) {
             let skipped = text[..start].matches('\n').count();
             let shift =
