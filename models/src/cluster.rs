@@ -72,6 +72,12 @@ impl Cluster {
         self.buffers
     }
 
+    /// Whether ranks in like places run alike. Noise, late ranks, slow or failed parts, background traffic
+    /// and a scattered allocation all end that.
+    pub fn is_uniform(&self) -> bool {
+        self.machine.noise == Default::default()
+    }
+
     #[inline]
     pub fn seat(&self, rank: Rank) -> Seat {
         self.seats[rank as usize]

@@ -8,12 +8,14 @@ mod file;
 mod gpu;
 mod hosts;
 mod node;
+mod noise;
 pub mod presets;
 mod validate;
 
 pub use accuracy::{Accuracy, Calibration, Traffic};
 pub use gpu::{Cpu, Gpu, GpuNetwork, Kernel, NvLink, ThreadBlock, Wiring};
 pub use node::{Attachment, Core, CoreLatency, Link, Nic, Node};
+pub use noise::Noise;
 use serde::{Deserialize, Serialize};
 pub use validate::Invalid;
 
@@ -109,11 +111,4 @@ pub struct Protocol {
     pub header: Bytes,
     /// The most that one message can reach.
     pub rate: Rate,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Noise {
-    /// Each message is delayed by a uniformly random time up to this.
-    pub latency_jitter: Time,
 }
