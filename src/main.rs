@@ -34,6 +34,7 @@ enum Command {
     Place(commands::place::Place),
     Calibrate(commands::calibrate::Calibrate),
     Compare(commands::compare::Compare),
+    Job(commands::job::Job),
 }
 
 fn main() -> ExitCode {
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         Command::Place(place) => place.execute(),
         Command::Calibrate(calibrate) => calibrate.execute(),
         Command::Compare(compare) => compare.execute(),
+        Command::Job(job) => job.execute(),
     };
     outcome.unwrap_or_else(|error| {
         terminal::report([&error]);

@@ -1,6 +1,7 @@
 //! Results go to standard output; progress and diagnostics to standard error.
 
 use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -22,6 +23,12 @@ pub fn report<'d>(diagnostics: impl IntoIterator<Item = &'d Diagnostic>) {
     for diagnostic in diagnostics {
         _ = writeln!(io::stderr(), "{}: {diagnostic}", diagnostic.severity);
     }
+}
+
+pub fn shard_is_done() -> ExitCode {
+    let note = Diagnostic::note("this shard is done");
+    report([&note.help("when all are, the same command without --shard merges them")]);
+    ExitCode::SUCCESS
 }
 
 /// Shown only on a terminal, and gone when dropped.

@@ -43,7 +43,7 @@ pub struct Effort {
     pub interrupt: Arc<AtomicBool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Shortcut {
     /// Long loops were sampled and extrapolated.

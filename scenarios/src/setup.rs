@@ -1,6 +1,6 @@
 //! From one variant of a scenario to its machine, library, jobs and calls, all checked.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use collsim_models::{Buffers, Bytes, Cluster, Diagnostic, Machine, MapBy, Placement, Result};
@@ -24,7 +24,7 @@ pub struct Setup {
 }
 
 impl Scenario {
-    fn library_name(&self) -> String {
+    pub(crate) fn library_name(&self) -> String {
         self.library.as_deref().unwrap_or(DEFAULT_LIBRARY).trim().to_lowercase()
     }
 
@@ -104,6 +104,12 @@ impl Setup {
         }
         diagnostics.extend(scenario.binding_warnings(machine.as_ref()));
         Ok(Setup { scenario, machine, library, diagnostics })
+    }
+
+    /// The files that were read, also those that other files name.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        let named = self.library.values().into_values().map(PathBuf::from).filter(|path| path.is_file());
+        self.scenario.inputs().into_iter().chain(named).collect()
     }
 
     /// The variant's name, or else the library's.

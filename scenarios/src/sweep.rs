@@ -54,6 +54,15 @@ impl Sweep {
 
 /// Simulates the cases on the current thread pool, calling `progress` after each.
 pub fn run(cases: &[Case], effort: &Effort, detail: Detail, progress: impl Fn() + Sync) -> Result<Results> {
+    run_with(cases, effort, |case| case.predict(effort, detail), progress)
+}
+
+pub(crate) fn run_with(
+    cases: &[Case],
+    effort: &Effort,
+    predict: impl Fn(&Case) -> Result<Point> + Sync,
+    progress: impl Fn() + Sync,
+) -> Result<Results> {
     cases
         .par_iter()
         .map(|case| case.check_size(effort))
@@ -62,7 +71,7 @@ pub fn run(cases: &[Case], effort: &Effort, detail: Detail, progress: impl Fn() 
         .collect::<Result<()>>()?;
     let interrupted = || effort.interrupt.load(Ordering::Relaxed);
     let predict = |position: usize| {
-        let point = (!interrupted()).then(|| cases[position].predict(effort, detail));
+        let point = (!interrupted()).then(|| predict(&cases[position]));
         progress();
         Some((position, point.filter(|point| point.is_ok() || !interrupted())?))
     };

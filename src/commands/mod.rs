@@ -3,6 +3,7 @@
 pub mod calibrate;
 pub mod compare;
 pub mod explain;
+pub mod job;
 pub mod machine;
 pub mod messages;
 pub mod place;

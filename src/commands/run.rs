@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use clap::Args;
 use collsim_models::{Diagnostic, Result};
 use collsim_reports::{OutputFolder, sweep};
-use collsim_scenarios::Scenario;
+use collsim_scenarios::{Checkpoint, Scenario, Shard};
 use collsim_sim::comm::Detail;
 
 use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags};
@@ -26,9 +26,12 @@ pub struct Run {
     effort: EffortFlags,
     #[command(flatten)]
     format: FormatFlag,
-    /// Also write results.csv, SVG plots and report.html into this folder
+    /// Also write results.csv, SVG plots and report.html into this folder. An interrupted sweep goes on from it
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Do one of N parts of the sweep, counted from 1. A last run without it merges them
+    #[arg(long, value_name = "I/N", requires = "out")]
+    shard: Option<Shard>,
 }
 
 impl Run {
@@ -50,11 +53,19 @@ impl Run {
         warnings.extend(trust);
         let inputs = sweep.setups.iter().flat_map(|setup| setup.scenario.inputs()).collect();
         let folder = self.out.as_deref().map(|path| OutputFolder::create(path, inputs)).transpose()?;
+        let checkpoint = self.out.as_deref().map(|out| Checkpoint::open(out, self.shard)).transpose()?;
+        let cases = Checkpoint::share(cases, self.shard);
 
         let effort = self.effort.effort(cases.len())?;
         terminal::catch_interrupt(&effort);
         let bar = terminal::progress_bar(cases.len());
-        let results = collsim_scenarios::run(&cases, &effort, Detail::Summary, move || bar.inc(1))?;
+        let results = match &checkpoint {
+            Some(checkpoint) => checkpoint.run(&cases, &effort, move || bar.inc(1))?,
+            None => collsim_scenarios::run(&cases, &effort, Detail::Summary, move || bar.inc(1))?,
+        };
+        if self.shard.is_some() {
+            return Ok(if results.missing > 0 { ExitCode::from(130) } else { terminal::shard_is_done() });
+        }
 
         let printed = terminal::print(&sweep::render(&results, self.format.get()));
         let interrupted = format!("interrupted: {} of {} points are missing", results.missing, cases.len());
@@ -73,6 +84,7 @@ impl Run {
                 &folder,
             )?;
         }
+        checkpoint.filter(|_| results.missing == 0).into_iter().for_each(Checkpoint::delete);
         printed.map(|()| if results.missing > 0 { ExitCode::from(130) } else { ExitCode::SUCCESS })
     }
 }

@@ -6,8 +6,9 @@ use clap::Args;
 use collsim_models::{Diagnostic, Result};
 use collsim_reports::sweep::Context;
 use collsim_reports::{OutputFolder, tune};
+use collsim_scenarios::Shard;
 use collsim_scenarios::fields::List;
-use collsim_scenarios::tune::{Options, Shard, Tuner};
+use collsim_scenarios::tune::{Options, Tuner};
 
 use super::run::sources;
 use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags};
@@ -97,9 +98,7 @@ impl Tune {
             outcome => outcome?,
         };
         let Some(outcome) = outcome else {
-            let note = Diagnostic::note("this shard is done");
-            terminal::report([&note.help("when all are, the same command without --shard writes the files")]);
-            return Ok(ExitCode::SUCCESS);
+            return Ok(terminal::shard_is_done());
         };
         terminal::report(&outcome.warnings);
         let warnings = [&tuner.diagnostics[..], &outcome.warnings].concat();

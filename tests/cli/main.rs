@@ -1,6 +1,8 @@
 //! The command line, end to end.
 
 mod calibration;
+mod jobs;
+mod jobs_real_slurm;
 mod machines;
 mod rules;
 mod simulation;

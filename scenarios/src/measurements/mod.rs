@@ -5,6 +5,7 @@ mod job;
 mod nccl_tests;
 mod ompi_tuning;
 mod osu;
+pub(crate) mod stamp;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use collsim_models::diagnostic::read_lines;
 use collsim_models::machine::Traffic;
 use collsim_models::{Buffers, Bytes, Diagnostic, Result, Time};
 use collsim_sim::{Collective, Operation};
+pub(crate) use nccl_tests::PROGRAMS as NCCL_TESTS_PROGRAMS;
 pub use table::{COLUMNS, FORMAT_VERSION};
 
 use crate::Scenario;
@@ -130,6 +132,7 @@ fn tests_in(text: &str) -> Result<Vec<Test>> {
     }
     tests.sort_by_key(|test| test.line);
     text::add_settings(&lines, &mut tests);
+    stamp::add_to(&lines, &mut tests)?;
     Ok(tests)
 }
 

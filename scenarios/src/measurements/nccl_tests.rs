@@ -15,7 +15,7 @@ use crate::{Benchmark, Scenario};
 const USUAL_COLUMNS: &str = "size count type redop root time algbw busbw #wrong time algbw busbw #wrong";
 
 /// Longer names first, as `reduce_perf` ends `all_reduce_perf`.
-const PROGRAMS: [(&str, Collective); 9] = [
+pub(crate) const PROGRAMS: [(&str, Collective); 9] = [
     ("all_reduce_perf", Allreduce),
     ("all_gather_perf", Allgather),
     ("reduce_scatter_perf", ReduceScatter),

@@ -3,7 +3,6 @@
 //! Two configurations that make a call run the same algorithms with the same messages share one simulation.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -16,8 +15,8 @@ use collsim_sim::libraries::{self, Library};
 
 use super::config::{Config, Lookup};
 use super::jobs::{Job, Role};
-use super::journal::Journal;
 use super::spaces::Space;
+use crate::journal::{Journal, digest};
 use crate::{Case, Effort, Setup};
 
 /// The widest element in common use.
@@ -62,7 +61,8 @@ pub struct Bench<'t> {
     /// The starting configuration.
     pub start: &'t Setup,
     pub effort: &'t Effort,
-    pub journal: Journal,
+    /// Picoseconds, by print.
+    pub journal: Journal<u64>,
     /// Of everything but the probe and the configuration that a time depends on.
     pub context: u64,
     /// A simulation with more messages, once its loops are shortened, is not run.
@@ -70,12 +70,6 @@ pub struct Bench<'t> {
     /// By print. These beat simulations.
     pub measured: HashMap<u64, Time>,
     pub progress: &'t (dyn Fn() + Sync),
-}
-
-pub fn digest(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 impl Bench<'_> {
@@ -166,7 +160,7 @@ impl Bench<'_> {
             return Ok(None);
         }
         let time = match self.journal.get(seen.print) {
-            Some(time) => time,
+            Some(time) => Time(time),
             None => self.simulate(setup, probe, seen)?,
         };
         Ok(Some(time).filter(|&time| time != Time::NEVER))
@@ -180,7 +174,7 @@ impl Bench<'_> {
         // A candidate that cannot be simulated is not chosen.
         let sound = point.ok().filter(|point| point.record.hazards.is_empty());
         let time = sound.and_then(|point| point.time).unwrap_or(Time::NEVER);
-        self.journal.insert(seen.print, time)?;
+        self.journal.insert(seen.print, time.0)?;
         (self.progress)();
         Ok(time)
     }

@@ -11,7 +11,6 @@ mod config;
 mod explore;
 mod guard;
 mod jobs;
-mod journal;
 mod ledger;
 mod measured;
 mod mix;
@@ -27,18 +26,18 @@ use collsim_models::{Bytes, Diagnostic, Result};
 use collsim_sim::Operation;
 use collsim_sim::libraries;
 use collsim_sim::rules::has_errors;
-pub use journal::Shard;
+
 pub use outcome::{Gain, Outcome, mean_speed_up};
 
-use self::bench::{Bench, digest};
+use self::bench::Bench;
 use self::jobs::{Jobs, Role};
-use self::journal::Journal;
 use self::mix::Calls;
 use self::search::Search;
 use self::spaces::{Destination, Space};
 use crate::fields::List;
+use crate::journal::{Journal, digest};
 use crate::measurements::Series;
-use crate::{Effort, Scenario, Setup};
+use crate::{Effort, Scenario, Setup, Shard};
 
 const DEFAULT_SIZES: &str = "8:1G";
 const MAX_SIZE: Bytes = Bytes(64 << 30);
@@ -165,8 +164,7 @@ impl Tuner {
         }
         mix.retain(|calls| operations.contains(&calls.operation));
 
-        let mut inputs = scenario.inputs();
-        inputs.extend(given.library.values().into_values().map(PathBuf::from).filter(|path| path.is_file()));
+        let mut inputs = given.inputs();
         inputs.extend(options.mix.iter().chain(&options.measured).cloned());
         let logs = measured::read(&options.measured, &scenario)?;
         diagnostics.extend(logs.diagnostics);
@@ -248,7 +246,7 @@ impl Tuner {
             jobs: &self.jobs.all,
             start: &self.start,
             effort,
-            journal: Journal::open(&folder.join("journal"), shard)?,
+            journal: Journal::open(folder, "times", shard)?,
             context: self.context(effort),
             work_limit,
             measured: Default::default(),

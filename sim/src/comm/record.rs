@@ -35,7 +35,7 @@ pub struct Decision {
     pub time: Time,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "title_case")]
 pub enum HazardKind {
     Crash,
