@@ -35,6 +35,7 @@ enum Command {
     Calibrate(commands::calibrate::Calibrate),
     Compare(commands::compare::Compare),
     Job(commands::job::Job),
+    Validate(commands::validate::Validate),
 }
 
 fn main() -> ExitCode {
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
         Command::Calibrate(calibrate) => calibrate.execute(),
         Command::Compare(compare) => compare.execute(),
         Command::Job(job) => job.execute(),
+        Command::Validate(validate) => validate.execute(),
     };
     outcome.unwrap_or_else(|error| {
         terminal::report([&error]);

@@ -14,6 +14,7 @@ pub mod rules_diff;
 pub mod sweep;
 mod table;
 pub mod tune;
+pub mod validation;
 
 pub use folder::{OutputFolder, write_file};
 pub use table::{Cell, Format, Table};

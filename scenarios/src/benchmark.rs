@@ -8,7 +8,7 @@ use collsim_sim::engine::Program;
 use crate::fields::Skew;
 
 /// Timed calls of nccl-tests, by default.
-pub(crate) const NCCL_TESTS_CALLS: u32 = 20;
+pub const NCCL_TESTS_CALLS: u32 = 20;
 
 /// With larger buffers a call takes so much longer than a barrier that the skew out of one is lost in it.
 const SHORT_CALL: Bytes = Bytes(256 << 10);

@@ -88,6 +88,13 @@ impl FromStr for Counts {
     }
 }
 
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let row = |row: &Vec<u64>| row.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+        f.write_str(&self.0.iter().map(row).collect::<Vec<_>>().join(";"))
+    }
+}
+
 impl Counts {
     /// One row is one count for each rank, unless the collective has counts for each pair.
     pub fn for_call(&self, pairwise: bool) -> comm::Counts {
@@ -102,7 +109,7 @@ impl Counts {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString, VariantNames)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Datatype {
     Uint8,

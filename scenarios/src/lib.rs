@@ -27,8 +27,9 @@ mod scenario;
 mod setup;
 mod sweep;
 pub mod tune;
+pub mod validation;
 
-pub use benchmark::Benchmark;
+pub use benchmark::{Benchmark, NCCL_TESTS_CALLS};
 pub use case::{Case, Effort, Point, Shortcut};
 pub use journal::Shard;
 pub use resume::Checkpoint;

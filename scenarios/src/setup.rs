@@ -182,7 +182,7 @@ impl Setup {
     }
 
     /// The default is bytes, except where the benchmarks use floats.
-    fn datatype(&self, collective: Collective, size: Bytes) -> Result<Datatype> {
+    pub fn datatype(&self, collective: Collective, size: Bytes) -> Result<Datatype> {
         let fits = |datatype: Datatype| size.0.is_multiple_of(datatype.bytes().into());
         let uses_floats =
             self.scenario.uses_nccl() || (collective.reduces() && self.benchmark() != Benchmark::Completion);

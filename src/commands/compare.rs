@@ -81,7 +81,7 @@ pub struct Compare {
     out: Option<PathBuf>,
 }
 
-fn percentage(text: &str) -> Result<f64, &'static str> {
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
     number.filter(|number| number.is_finite() && *number >= 0.0).ok_or("write it with its sign, as in 15%")
 }

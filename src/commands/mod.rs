@@ -10,3 +10,4 @@ pub mod place;
 pub mod rules;
 pub mod run;
 pub mod tune;
+pub mod validate;

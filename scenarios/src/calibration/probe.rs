@@ -50,7 +50,8 @@ impl<'m> Configuration<'m> {
             *time = sample.time.min(*time);
         }
         let sizes: Vec<String> = times.keys().map(|size: &Bytes| size.0.to_string()).collect();
-        let scenario = Scenario { sizes: Some(sizes.join(",").parse()?), ..repeats[0].scenario.clone() };
+        let sizes = repeats[0].scenario.counts.is_none().then(|| sizes.join(",").parse()).transpose()?;
+        let scenario = Scenario { sizes, ..repeats[0].scenario.clone() };
         let mut setup = Setup::new(scenario).map_err(|error| repeats[0].blame(error))?;
         setup.machine = Some(machine.clone());
         Ok(Configuration { repeats, setup, times })

@@ -10,7 +10,7 @@ use crate::Scenario;
 use crate::fields::{List, Named};
 
 /// The shape of a job whose ranks ran on `hosts`, in the simplest form that gives it.
-pub(super) fn from_hosts(hosts: &[&str]) -> Scenario {
+pub(crate) fn from_hosts(hosts: &[&str]) -> Scenario {
     let mut numbers = HashMap::new();
     let mut number = |host| {
         let next = numbers.len() as u32;

@@ -17,6 +17,7 @@ use collsim_models::diagnostic::read_lines;
 use collsim_models::machine::Traffic;
 use collsim_models::{Buffers, Bytes, Diagnostic, Result, Time};
 use collsim_sim::{Collective, Operation};
+pub(crate) use job::from_hosts;
 pub(crate) use nccl_tests::PROGRAMS as NCCL_TESTS_PROGRAMS;
 pub use table::{COLUMNS, FORMAT_VERSION};
 

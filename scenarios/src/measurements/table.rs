@@ -13,7 +13,7 @@ use crate::Scenario;
 pub const FORMAT_VERSION: u32 = 1;
 
 /// Only the last two are required. Rows that agree in all columns before `valid` make a series.
-pub const COLUMNS: [&str; 16] = [
+pub const COLUMNS: [&str; 17] = [
     "format",
     "run",
     "benchmark",
@@ -27,11 +27,12 @@ pub const COLUMNS: [&str; 16] = [
     "datatype",
     "root",
     "settings",
+    "scenario_keys",
     "valid",
     "bytes",
     "time_us",
 ];
-const KEY_COLUMNS: usize = 13;
+const KEY_COLUMNS: usize = 14;
 
 fn column_name(heading: &str) -> String {
     match &*heading.trim().trim_matches('"').to_lowercase().replace([' ', '-'], "_") {
@@ -89,7 +90,10 @@ impl Row<'_> {
         let variable = |word: String| word.split_once('=').map(|(name, value)| (name.into(), value.into()));
         let env =
             shlex::split(self.text("settings")).and_then(|words| words.into_iter().map(variable).collect());
-        Ok(Scenario {
+        let keys = Scenario::from_ron(&format!("({})", self.text("scenario_keys"))).map_err(|cause| {
+            Diagnostic::error(format!("in the column `scenario_keys`: {}", cause.message))
+        })?;
+        let stated = Scenario {
             benchmark: self.optional("benchmark")?,
             library: self.optional("library")?,
             collective: self.optional("collective")?,
@@ -104,7 +108,8 @@ impl Row<'_> {
                 Diagnostic::error("`settings` takes NAME=VALUE words, quoted as in a shell")
             })?,
             ..Scenario::default()
-        })
+        };
+        Ok(keys.under(&stated))
     }
 
     fn add_to(&self, test: &mut Test) -> Result<()> {

@@ -3,6 +3,8 @@
 //! There are no wakers. The executor names a strand, the runtime notes the path from the rank's main
 //! strand down to it, and each [`Fork`] on the way polls only the child on that path.
 
+mod single;
+
 use std::any::Any;
 use std::cell::{Cell, RefCell, RefMut};
 use std::future::Future;

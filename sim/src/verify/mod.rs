@@ -8,6 +8,7 @@ mod tests;
 mod value;
 
 use checker::Checker;
+pub use semantics::{Stretch, contributes, stretches};
 
 use crate::comm::{Collectives, Detail, Hazard, HazardKind, Record, Runtime, WorldCall};
 

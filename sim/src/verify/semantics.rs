@@ -47,6 +47,24 @@ pub fn result(call: &WorldCall, rank: Rank) -> Option<Content> {
     Some(Content::uniform(bytes, value))
 }
 
+/// Consecutive bytes of a result: the inputs of `ranks` from byte `offset` on, combined in rank order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stretch {
+    pub bytes: u64,
+    pub ranks: Range<Rank>,
+    pub offset: u64,
+}
+
+/// What `rank`'s receive buffer must hold, for checking real data. Empty if it gets no result.
+pub fn stretches(call: &WorldCall, rank: Rank) -> Vec<Stretch> {
+    let content = result(call, rank).unwrap_or_default();
+    let stretch = |(bytes, value, _)| match value {
+        Value::Data { ranks, offset } => Stretch { bytes, ranks: ranks.first_run(), offset },
+        _ => unreachable!("MPI prescribes only data"),
+    };
+    content.zip(&content).map(stretch).collect()
+}
+
 fn sent_blocks(call: &WorldCall, rank: Rank) -> Blocks<'_> {
     let arguments = call.arguments(rank);
     let send = arguments.send;

@@ -16,6 +16,10 @@ impl Ranks {
         Ranks([ranks].into_iter().collect())
     }
 
+    pub fn first_run(&self) -> Range<Rank> {
+        self.0.first().cloned().unwrap_or_default()
+    }
+
     fn push(&mut self, run: Range<Rank>) {
         match self.0.last_mut() {
             Some(last) if last.end == run.start => last.end = run.end,

@@ -1,0 +1,86 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use collsim_models::{Diagnostic, Result, Time};
+use collsim_scenarios::fields::Named;
+use collsim_scenarios::validation::Algorithms;
+
+use super::compare::percentage;
+use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags};
+
+/// Run a scenario for real under mpirun or srun, and set the times beside the predictions
+#[derive(Args)]
+#[command(after_help = "Examples:
+  mpirun -n 8 collsim validate --collective allreduce,bcast --sizes 8:4M --machine site.ron --out out
+  mpirun -n 8 collsim validate --library generic --plan \"node=binomial, all=ring\" --out out
+  srun -N 2 --ntasks-per-node 4 collsim validate --probe --out probe")]
+pub struct Validate {
+    /// The folder for measurements.csv, SVG plots and report.html
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Measure what `calibrate` needs, in place of the scenario's calls
+    #[arg(long, conflicts_with_all = ["collective", "sizes", "counts", "root", "benchmark", "plan"])]
+    probe: bool,
+    /// Whose code makes the call: the installed library's, or collsim's model of it over MPI point-to-point
+    #[arg(long, value_name = "installed|collsim", default_value = "installed")]
+    algorithms: Named<Algorithms>,
+    /// Measure only this variant of the scenario file; may be repeated
+    #[arg(long, value_name = "NAME")]
+    variant: Vec<String>,
+    /// Stop repeating a point after this long [default: 1s; 300ms with --probe]
+    #[arg(long, value_name = "TIME")]
+    time_limit: Option<Time>,
+    /// Or once the 95% interval of its median is this tight
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, default_value = "2%")]
+    precision: f64,
+    /// Go on when the library would drop or misread a file, and measure what it then does
+    #[arg(long)]
+    as_deployed: bool,
+    #[command(flatten)]
+    scenario: ScenarioFlags,
+    #[command(flatten)]
+    effort: EffortFlags,
+    #[command(flatten)]
+    format: FormatFlag,
+}
+
+impl Validate {
+    #[cfg(not(feature = "mpi"))]
+    pub fn execute(self) -> Result<ExitCode> {
+        Err(Diagnostic::error("this collsim was built without MPI, which `validate` needs").help(
+            "with mpicc and libclang installed, build it by `cargo install --path . --features mpi`, \
+             or for GPUs `--features mpi,cuda`",
+        ))
+    }
+
+    #[cfg(feature = "mpi")]
+    pub fn execute(self) -> Result<ExitCode> {
+        use collsim_real::{Failed, Request};
+        use collsim_scenarios::validation::Limits;
+
+        use crate::terminal;
+
+        let time = self.time_limit.unwrap_or(Time::from_us(if self.probe { 3e5 } else { 1e6 }));
+        let request = self.scenario.variants().map(|scenarios| Request {
+            scenarios,
+            selected: self.variant,
+            probe: self.probe,
+            algorithms: self.algorithms.0,
+            as_deployed: self.as_deployed,
+            limits: Limits { time, precision: self.precision / 100.0 },
+            out: self.out,
+        });
+        let effort = || self.effort.effort(usize::MAX);
+        let rows = match collsim_real::validate(request, effort, &|found| terminal::report([found])) {
+            Ok(Some(rows)) => rows,
+            Ok(None) => return Ok(ExitCode::SUCCESS),
+            Err(Failed) => return Ok(ExitCode::FAILURE),
+        };
+        terminal::print(&collsim_reports::validation::render(&rows, self.format.get()))?;
+        match rows.iter().filter(|row| !row.valid).count() {
+            0 => Ok(ExitCode::SUCCESS),
+            wrong => Err(Diagnostic::error(format!("{wrong} of {} points have wrong data", rows.len()))),
+        }
+    }
+}
