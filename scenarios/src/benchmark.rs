@@ -82,6 +82,19 @@ impl Method {
         finished.ends.iter().zip(starts).map(|(&end, start)| end - start).collect()
     }
 
+    /// If the last rank ends later than this, the benchmark prints more than `time`.
+    pub fn last_end_for(&self, call: &WorldCall, time: Time) -> Time {
+        match self.benchmark {
+            _ if call.spec().operation.collective == Pingpong => Time::NEVER,
+            Benchmark::Completion => time,
+            // The mean rank is less than a call ahead of the last, unless a root lets it run on.
+            Benchmark::NcclTests if !call.spec().operation.collective.is_rooted() => {
+                time * u64::from(self.earlier_calls + 2)
+            }
+            _ => Time::NEVER,
+        }
+    }
+
     /// The time that the benchmark prints.
     pub fn time(&self, call: &WorldCall, finished: &Finished) -> Time {
         match self.benchmark {

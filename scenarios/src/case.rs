@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use collsim_models::{Bytes, Cluster, Diagnostic, Rate, Result, Time};
 use collsim_sim::Operation;
-use collsim_sim::comm::{Detail, Finished, Record, Sampling, WorldCall};
+use collsim_sim::comm::{CallSpec, Counts, Detail, Finished, Fold, Record, Sampling, WorldCall};
 use collsim_sim::engine::{self, Options};
 use collsim_sim::verify::{self, Verdict};
 
@@ -39,6 +39,8 @@ pub struct Case<'s> {
 pub struct Effort {
     /// Simulate every event.
     pub exact: bool,
+    /// A simulation may stop once it is sure to take longer than this.
+    pub give_up_after: Option<Time>,
     /// Set it to end all simulations with an error.
     pub interrupt: Arc<AtomicBool>,
 }
@@ -52,6 +54,10 @@ pub enum Shortcut {
     RepeatedCalls,
     /// Under heavy contention, rates were re-solved once for many nearly simultaneous changes.
     BatchedRates,
+    /// Some ranks stood for all that mirror them.
+    FoldedRanks,
+    /// Some of NCCL's channels stood for all that use the same links.
+    FoldedChannels,
 }
 
 /// The prediction for one case.
@@ -69,6 +75,8 @@ pub struct Point {
     pub buffer: Bytes,
     /// `None` if the real call does not come to its end.
     pub time: Option<Time>,
+    /// Whether the time is missing because it is above [`Effort::give_up_after`].
+    pub gave_up: bool,
     pub record: Record,
     pub shortcuts: Vec<Shortcut>,
 }
@@ -153,6 +161,8 @@ impl Case<'_> {
         let shortcuts = [
             (sampled, Shortcut::SteadyState),
             (fewer_calls, Shortcut::RepeatedCalls),
+            (finished.fold.symmetry.order > 1, Shortcut::FoldedRanks),
+            (finished.fold.twins > 1, Shortcut::FoldedChannels),
             (finished.batched_rates, Shortcut::BatchedRates),
         ];
         let arguments = self.call.arguments(self.call.spec().root);
@@ -167,6 +177,7 @@ impl Case<'_> {
             size: self.size,
             buffer: Bytes(arguments.send.bytes().max(arguments.recv.bytes())),
             time: finished.record.completed.then(|| method.time(&self.call, &finished)),
+            gave_up: finished.gave_up,
             record: finished.record,
             shortcuts: shortcuts
                 .into_iter()
@@ -190,18 +201,32 @@ impl Case<'_> {
 
     /// Also returns whether loops were sampled.
     fn simulate(&self, method: Method, effort: &Effort, detail: Detail) -> Result<(Finished, bool)> {
-        let run = |sampling: Sampling| {
+        let deadline = effort.give_up_after.map_or(Time::NEVER, |time| method.last_end_for(&self.call, time));
+        let run = |fold: Fold, sampling: Sampling| {
             // A library remembers earlier calls, so each run opens it afresh.
             let library = self.setup.library.open(&self.cluster)?;
             let (seed, interrupt) = (self.setup.scenario.seed.unwrap_or(0), effort.interrupt.clone());
-            let options = Options { detail, seed, sampling, batches_rates: !effort.exact, interrupt };
+            let options =
+                Options { detail, seed, sampling, fold, deadline, batches_rates: !effort.exact, interrupt };
             engine::simulate(&self.cluster, &Timed { library: &*library, call: &self.call, method }, options)
         };
         if effort.exact {
-            Ok((run(Sampling::none())?, false))
-        } else {
-            engine::skip_steady_state(&self.cluster, run)
+            return Ok((run(Fold::default(), Sampling::none())?, false));
         }
+        let folded = |fold| engine::skip_steady_state(&self.cluster, |sampling| run(fold, sampling));
+        // A sample of the ranks cannot vouch for counts that differ from rank to rank, nor for what each decides.
+        let CallSpec { counts, root, .. } = self.call.spec();
+        if detail == Detail::Summary && matches!(counts, Counts::Uniform(_)) {
+            let (library, method) =
+                (self.setup.library.open(&self.cluster)?, Method { earlier_calls: 0, ..method });
+            let one_call = Timed { library: &*library, call: &self.call, method };
+            if let Some(outcome) =
+                engine::folds(&self.cluster, &one_call, *root).find_map(|fold| folded(fold).ok())
+            {
+                return Ok(outcome);
+            }
+        }
+        folded(Fold::default())
     }
 }
 

@@ -110,6 +110,7 @@ impl Kept {
             ..Record::default()
         };
         Some(Point {
+            gave_up: false,
             variant,
             machine,
             library,

@@ -33,7 +33,7 @@ fn forced(collective: &str, algorithm: u32, segment: u32) -> String {
 #[test]
 fn each_shortcut_is_used_where_it_pays() {
     let ring = r#"(machine: "reference", nodes: 32, library: "generic", plan: "ring", sizes: "64M")"#;
-    assert_eq!(holds(ring), [Shortcut::SteadyState]);
+    assert_eq!(holds(ring), [Shortcut::SteadyState, Shortcut::FoldedRanks]);
     assert!(
         holds(r#"(machine: "alps", nodes: 1, library: "nccl", sizes: "1K")"#)
             .contains(&Shortcut::RepeatedCalls)
@@ -41,6 +41,31 @@ fn each_shortcut_is_used_where_it_pays() {
     let crowded = r#"(machine: "reference", nodes: 96, ppn: 1, library: "generic", plan: "linear",
                       collective: "alltoall", sizes: "1M", skew: (step: "7919 ns", period: "10007 ns"))"#;
     assert_eq!(holds(crowded), [Shortcut::BatchedRates]);
+}
+
+#[test]
+fn each_symmetry_is_found() {
+    let folds = |scenario: &str| holds(scenario).contains(&Shortcut::FoldedRanks);
+    let generic = |nodes, plan| {
+        format!(r#"(machine: "reference", nodes: {nodes}, library: "generic", {plan}, sizes: "1M")"#)
+    };
+    assert!(folds(&generic(12, r#"collective: "alltoall", plan: "pairwise""#)), "a shift by one node");
+    assert!(folds(&generic(96, r#"collective: "allgather", plan: "ring""#)), "a shift by one switch");
+    assert!(folds(&generic(64, r#"plan: "rabenseifner""#)), "a hypercube");
+    assert!(!folds(&generic(65, r#"plan: "rabenseifner""#)), "some ranks sit out");
+    assert!(
+        !folds(&generic(40, r#"collective: "alltoall", plan: "pairwise""#)),
+        "the switches are not equally full"
+    );
+
+    let nccl = |machine, nodes, algorithm| {
+        format!(
+            r#"(machine: "{machine}", nodes: {nodes}, library: "nccl", sizes: "16M", env: {{"NCCL_ALGO": "{algorithm}"}})"#
+        )
+    };
+    assert!(folds(&nccl("hgx-h100", 3, "NVLSTree")), "the heads of a node");
+    assert!(folds(&nccl("alps", 9, "Tree")), "GPUs that turn with their channels");
+    assert!(holds(&nccl("gb200-nvl72", 4, "Ring")).contains(&Shortcut::FoldedChannels));
 }
 
 /// The first hundred segments reach only one rank of each node, so they show none of the contention for
@@ -89,7 +114,19 @@ proptest! {
     }
 
     #[test]
-    fn nccl(machine in select(vec!["alps", "hgx-a100", "hgx-h100", "polaris"]), nodes in 1u32..4, bits in 8.0..22f64,
+    fn symmetric_exchanges(
+        machine in select(vec!["alps", "archer2", "ethernet", "leonardo", "mn5", "reference"]),
+        (nodes, ppn) in select(vec![(4, 24), (6, 16), (8, 16), (14, 6), (16, 8), (32, 4), (40, 3)]),
+        (collective, algorithm) in select(vec![("allgather", 3), ("allgather", 4), ("allgather", 5), ("allreduce", 4),
+                                               ("allreduce", 6), ("alltoall", 1), ("alltoall", 2), ("alltoall", 4)]),
+        bits in 6.0..21f64,
+    ) {
+        let size = bits.exp2() as u64;
+        holds(&format!(r#"(machine: "{machine}", nodes: {nodes}, ppn: {ppn}, sizes: {size}, {})"#, forced(collective, algorithm, 0)));
+    }
+
+    #[test]
+    fn nccl(machine in select(vec!["alps", "hgx-a100", "hgx-h100", "polaris"]), nodes in 1u32..6, bits in 8.0..23f64,
             collective in select(vec!["allreduce", "allgather", "reduce_scatter", "bcast", "alltoall"])) {
         let size = bits.exp2() as u64;
         holds(&format!(r#"(machine: "{machine}", nodes: {nodes}, library: "nccl", collective: "{collective}", sizes: {size})"#));

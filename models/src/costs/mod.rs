@@ -17,6 +17,7 @@ mod host;
 mod resources;
 
 use resources::Resources;
+pub use resources::add_hop;
 
 pub use crate::fabric::Hop;
 use crate::{Buffers, Bytes, Cluster, Rank, Time, Transport};

@@ -50,7 +50,7 @@ impl Bank {
 
 /// A link that a path uses twice is one hop of twice the cost.
 #[inline]
-pub(super) fn add_hop(hop: Hop, hops: &mut Vec<Hop>) {
+pub fn add_hop(hop: Hop, hops: &mut Vec<Hop>) {
     match hops.iter_mut().find(|known| known.link == hop.link) {
         Some(known) => known.ps_per_byte += hop.ps_per_byte,
         None => hops.push(hop),

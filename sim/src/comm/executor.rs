@@ -122,6 +122,9 @@ pub trait Executor: std::any::Any {
 
     fn release(&mut self, _rank: Rank, _scratch: Space) {}
 
+    /// The present strand enters a loop of `length` steps, of which it will take only some.
+    fn sample_loop(&mut self, _length: u64) {}
+
     /// How far the strand has come. Executors without a clock stay at zero.
     fn now(&self, _strand: Strand) -> Time {
         Time::ZERO

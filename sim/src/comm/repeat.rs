@@ -109,6 +109,7 @@ impl<'a> Steps<'a> {
     ) -> Steps<'a> {
         let mut steps = Steps { runtime, taken: 0, kept: length, length, watched: None };
         if alike && length >= runtime.sampling.shortest {
+            runtime.executor.borrow_mut().sample_loop(length);
             steps.kept = runtime.sampling.steps_of(length);
             steps.watched = runtime.loops.enter((length, group.world_rank(0), group.size()), rank);
         }

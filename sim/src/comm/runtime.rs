@@ -14,6 +14,7 @@ use std::task::{Context, Poll, Waker};
 use collsim_models::{Rank, Time};
 
 use super::executor::{Executor, Processor, Strand, Unmatched};
+use super::fold::Fold;
 use super::record::{Detail, Record, Recorder};
 use super::repeat::{Loop, LoopLog, Sampling};
 use super::{Comm, Group, Space};
@@ -64,6 +65,7 @@ pub struct Runtime {
     /// The strand being polled.
     pub(super) current: Cell<Strand>,
     pub(super) sampling: Sampling,
+    fold: Fold,
     pub(super) loops: LoopLog,
     timers: RefCell<Vec<Time>>,
     world: Group,
@@ -75,7 +77,7 @@ pub struct Runtime {
 }
 
 /// A run that came to its end.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Finished {
     pub record: Record,
     /// When each rank returned.
@@ -86,6 +88,9 @@ pub struct Finished {
     pub loops: Vec<Loop>,
     /// Whether the engine put off re-solving rates.
     pub batched_rates: bool,
+    pub fold: Fold,
+    /// Whether the engine stopped at its deadline, with no rank's end known.
+    pub gave_up: bool,
 }
 
 impl Finished {
@@ -109,6 +114,7 @@ impl Runtime {
             next_scratch: Cell::new(Space::FIRST_SCRATCH),
             current: Cell::new(Strand(0)),
             sampling: Sampling::none(),
+            fold: Fold::default(),
             loops: LoopLog::default(),
             timers: RefCell::default(),
             world: Group::world(ranks),
@@ -129,6 +135,11 @@ impl Runtime {
         Runtime { sampling, ..self }
     }
 
+    /// Runs only the ranks and thread blocks that stand for the others. The executor must fold likewise.
+    pub fn folded(self, fold: Fold) -> Runtime {
+        Runtime { fold, ..self }
+    }
+
     #[cold]
     pub(super) fn list_message(&self, source: Rank, destination: Rank, bytes: u64) {
         self.recorder.borrow_mut().record.sends[source as usize].push((destination, bytes));
@@ -141,7 +152,7 @@ impl Runtime {
     }
 
     /// Runs one rank as far as it gets without the others.
-    pub(super) fn start_only<'a>(&'a self, rank: Rank, program: impl Fn(Comm<'a>) -> Task<'a>) {
+    pub(crate) fn start_only<'a>(&'a self, rank: Rank, program: impl Fn(Comm<'a>) -> Task<'a>) {
         self.current.set(Strand(rank));
         _ = program(Comm::new(self, &self.world, rank))
             .as_mut()
@@ -150,16 +161,17 @@ impl Runtime {
 
     /// Runs `program` on every rank until all have returned or one has aborted.
     pub fn run<'a>(&'a self, program: impl Fn(Comm<'a>) -> Task<'a>) -> Result<Finished, Deadlock> {
-        let ranks = self.world.size();
+        let (ranks, symmetry) = (self.world.size(), self.fold.symmetry);
         let mut context = Context::from_waker(Waker::noop());
         let mut tasks: Vec<Option<Task>> = Vec::with_capacity(ranks as usize);
         let mut ends = vec![Time::ZERO; ranks as usize];
-        let mut stuck_ranks = ranks;
+        let mut stuck_ranks = ranks / symmetry.order;
         while !self.aborted.get() {
             let rank = if tasks.len() < ranks as usize {
                 let rank = tasks.len() as Rank;
                 self.current.set(Strand(rank));
                 tasks.push(Some(program(Comm::new(self, &self.world, rank))));
+                tasks.resize_with(symmetry.after(rank) as usize, || None);
                 rank
             } else {
                 let mut executor = self.executor.borrow_mut();
@@ -184,18 +196,24 @@ impl Runtime {
             waits.sort_unstable();
             return Err(Deadlock { stuck_ranks, waits });
         }
+        let mut timers = self.timers.take();
+        symmetry.unfold(&mut ends);
+        symmetry.unfold(&mut timers);
+        let record = Record { completed: !self.aborted.get(), ..self.take_record() };
         Ok(Finished {
-            record: Record { completed: !self.aborted.get(), ..self.take_record() },
+            record,
             ends,
-            timers: self.timers.take(),
+            timers,
             loops: self.loops.loops(),
-            batched_rates: false,
+            fold: self.fold,
+            ..Finished::default()
         })
     }
 
     /// What was recorded up to a deadlock.
     pub fn take_record(&self) -> Record {
-        Record { messages: self.messages.get(), ..self.recorder.take().record }
+        let copies = u64::from(self.fold.symmetry.order) * u64::from(self.fold.twins);
+        Record { messages: self.messages.get() * copies, ..self.recorder.take().record }
     }
 
     /// Returns the strand's rank.
@@ -255,7 +273,14 @@ impl<'r, 'a> Fork<'r, 'a> {
             runtime.executor.borrow_mut().fork(parent, strand, processor);
             (strand, Some(task))
         };
-        let children: Vec<_> = tasks.into_iter().zip(0..).map(fork).collect();
+        let children: Vec<_> = match runtime.fold.twins as usize {
+            twins @ 2.. if parent.0 < runtime.world.size() => {
+                let tasks = Vec::from_iter(tasks);
+                let first_set = 0..(tasks.len() / twins) as u32;
+                tasks.into_iter().zip(first_set).map(fork).collect()
+            }
+            _ => tasks.into_iter().zip(0..).map(fork).collect(),
+        };
         Fork { runtime, running: children.len() as u32, children, started: false }
     }
 

@@ -6,6 +6,7 @@ use rand::Rng;
 use rand::rngs::SmallRng;
 
 use super::flows::Tariff;
+use super::folding::Image;
 use super::pool::NONE;
 use super::state::{Engine, Event};
 use crate::comm::{Envelope, Request};
@@ -110,8 +111,8 @@ impl Engine {
 
     /// The route with this key.
     #[inline(always)]
-    pub(super) fn route(&mut self, key: PathKey, path: impl FnOnce(&Costs, &mut Vec<Hop>) -> Path) -> u32 {
-        let (costs, messages) = (&self.costs, &self.messages);
+    pub(super) fn route(&mut self, key: PathKey, path: impl Fn(&Costs, Image, &mut Vec<Hop>) -> Path) -> u32 {
+        let Engine { costs, messages, orbits, horizon, flows, .. } = self;
         let in_use = || {
             messages
                 .slots()
@@ -119,7 +120,17 @@ impl Engine {
                 .filter(|message| message.open_sides > 0 && message.has(Side::Send))
                 .map(|message| message.route)
         };
-        self.flows.find(key, |hops| Tariff::new(costs, path(costs, hops), hops), in_use)
+        let tariff = |hops: &mut Vec<Hop>| {
+            let Some(orbits) = orbits else {
+                return Tariff::new(costs, path(costs, Image::SAME, hops), hops);
+            };
+            let path = orbits.lay(costs.cluster(), |image, hops| path(costs, image, hops), hops);
+            if orbits.is_broken {
+                *horizon = Time::ZERO;
+            }
+            Tariff::new(costs, path, hops)
+        };
+        flows.find(key, tariff, in_use)
     }
 
     /// `blocks` promises that the strand waits for this send before it posts anything else.
@@ -131,7 +142,12 @@ impl Engine {
         transfer: Transfer,
         blocks: bool,
     ) -> u32 {
-        let route = self.route(self.costs.key(&transfer), |costs, hops| costs.path(&transfer, hops));
+        let route = self.route(self.costs.key(&transfer), |costs, image, hops| {
+            let (from, to, via) =
+                (image.rank(transfer.from), image.rank(transfer.to), image.transport(transfer.via));
+            costs.path(&Transfer { from, to, via, ..transfer }, hops)
+        });
+        let envelope = self.orbits.as_ref().map_or(envelope, |orbits| orbits.envelope(envelope));
         let &Tariff { path: Path { latency, terms, .. }, delivery, has_overheads, .. } =
             self.flows.tariff(route);
         let (posted, receive_overhead) = if has_overheads {

@@ -8,6 +8,7 @@ mod connections;
 mod estimate;
 mod fair_share;
 mod flows;
+mod folding;
 mod links;
 mod messages;
 mod pool;
@@ -23,10 +24,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use collsim_models::costs::Costs;
 use collsim_models::{Bytes, Cluster, Diagnostic, Rank, Result, Time};
 pub use estimate::{Load, estimate, preview};
+pub use folding::folds;
 use state::Engine;
 pub use steady_state::skip_steady_state;
 
-use crate::comm::{Collectives, Comm, Detail, Finished, Runtime, Sampling, Task, WorldCall};
+use crate::comm::{Collectives, Comm, Detail, Finished, Fold, Runtime, Sampling, Task, WorldCall};
 
 /// What all ranks do in one simulation.
 pub trait Program {
@@ -63,6 +65,10 @@ pub struct Options {
     /// For the machine's noise.
     pub seed: u64,
     pub sampling: Sampling,
+    /// One of [`folds`]. If the run shows that it does not hold, that is an error.
+    pub fold: Fold,
+    /// The run gives up once its clock passes this.
+    pub deadline: Time,
     /// Under heavy contention, re-solve rates once for many nearly simultaneous changes.
     pub batches_rates: bool,
     /// Set it to end the simulation with an error.
@@ -75,6 +81,8 @@ impl Default for Options {
             detail: Detail::Summary,
             seed: 0,
             sampling: Sampling::none(),
+            fold: Fold::default(),
+            deadline: Time::NEVER,
             batches_rates: false,
             interrupt: Arc::default(),
         }
@@ -89,10 +97,17 @@ pub fn simulate(cluster: &Arc<Cluster>, program: &dyn Program, options: Options)
         cluster.ranks(),
         options.detail,
     )
-    .sampling(options.sampling);
+    .sampling(options.sampling)
+    .folded(options.fold);
     let finished = runtime.run(|comm| program.run(comm));
     if finished.is_err() && options.interrupt.load(Ordering::Relaxed) {
         return Err(Diagnostic::error("interrupted"));
+    }
+    if runtime.executor::<Engine>().orbits.as_ref().is_some_and(|orbits| orbits.is_broken) {
+        return Err(Diagnostic::error("the routes of the run do not have the symmetry of its fold"));
+    }
+    if finished.is_err() && runtime.executor::<Engine>().events.now() > options.deadline {
+        return Ok(Finished { record: runtime.take_record(), gave_up: true, ..Finished::default() });
     }
     let too_long = match &finished {
         Ok(finished) => finished.last_end() == Time::NEVER,

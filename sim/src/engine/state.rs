@@ -11,10 +11,13 @@ use rand::rngs::SmallRng;
 use super::Options;
 use super::connections::Connections;
 use super::flows::Flows;
+use super::folding::Orbits;
 use super::messages::{Message, Side};
 use super::pool::{NONE, Pool};
 use super::queue::EventQueue;
-use crate::comm::{Buf, Envelope, Executor, Processor, Request, SendMode, Strand, Unmatched, Work, prefetch};
+use crate::comm::{
+    Buf, Envelope, Executor, Fold, Processor, Request, SendMode, Strand, Unmatched, Work, prefetch,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Event {
@@ -53,6 +56,9 @@ pub struct Engine {
     pub(super) jitter: Option<(Time, SmallRng)>,
     /// Messages in the lines of all connections.
     pub(super) lined_up: u32,
+    pub(super) orbits: Option<Box<Orbits>>,
+    /// No event is handled after this time.
+    pub(super) horizon: Time,
     interrupt: Arc<AtomicBool>,
     ranks: u32,
     strands: Vec<StrandState>,
@@ -80,6 +86,8 @@ impl Engine {
             strands: (0..ranks).map(main_strand).collect(),
             arrivals: Vec::new(),
             lined_up: 0,
+            orbits: (options.fold != Fold::default()).then(|| Box::new(Orbits::new(options.fold))),
+            horizon: options.deadline.min(Time::NEVER - Time(1)),
             ranks,
             interrupt: options.interrupt.clone(),
             costs,
@@ -224,7 +232,7 @@ impl Engine {
                 }
                 None => {
                     self.flows.rebalance(now, |time, route| self.events.push(time, Event::Alarm(route)));
-                    let goes_on = self.events.advance() && self.events.now() != Time::NEVER;
+                    let goes_on = self.events.advance() && self.events.now() <= self.horizon;
                     if !goes_on || self.interrupt.load(Ordering::Relaxed) {
                         return None;
                     }
@@ -282,7 +290,9 @@ impl Executor for Engine {
             return None;
         }
         let start = self.occupy(processor, least) - least + cost.fixed;
-        let route = self.route(key?, |costs, hops| costs.work_path(rank, work, via, hops));
+        let route = self.route(key?, move |costs, image, hops| {
+            costs.work_path(image.rank(rank), work, image.transport(via), hops)
+        });
         let mut message = Message::new(Envelope { source: rank, destination: NONE, tag: 0 }, 1);
         (message.route, message.bytes) = (route, bytes);
         let number = self.messages.insert(message);

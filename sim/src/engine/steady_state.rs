@@ -136,6 +136,9 @@ fn extrapolate(
             if !runs.contains_key(&extras) {
                 let kept = axes.iter().zip(&extras).flat_map(|(axis, &extra)| axis.kept(extra)).collect();
                 let finished = run(Sampling { shortest: SHORTEST_LOOP, kept }).ok()?;
+                if finished.gave_up {
+                    return Some(finished);
+                }
                 runs.insert(extras.clone(), (finished.loops.len() == known_loops).then_some(finished)?);
             }
             corners.push((extras, weight));

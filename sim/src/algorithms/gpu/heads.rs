@@ -42,11 +42,15 @@ impl Team<'_> {
         Link { peer, stream, store: Store::Own, carrier }
     }
 
-    /// The rails of the heads other than `rank`, and the links to them.
-    fn other_heads(&self, rank: Rank) -> impl Iterator<Item = (u32, Link)> {
+    /// The rails of the heads other than `rank`, from its own on round the node, and the links to them.
+    fn other_heads(&self, rank: Rank) -> Vec<(u32, Link)> {
         let links =
             self.heads.iter().map(|&head| self.link(self.members[usize::from(head)], Stream::Forward));
-        (0..).zip(links).filter(move |(_, link)| link.peer != rank)
+        others_in_turn((0..).zip(links).collect(), self.rail_of(rank))
+    }
+
+    fn other_members(&self, rank: Rank) -> Vec<Rank> {
+        others_in_turn(self.members.to_vec(), self.members.iter().position(|&member| member == rank))
     }
 
     /// How a head reads the node's sum, writes the result to all, or does both.
@@ -58,6 +62,15 @@ impl Team<'_> {
             false => Store::Spread { copies: (passes * (self.members.len() - 1)) as u8 },
         })
     }
+}
+
+/// All but the item at `own`, starting with the next. No GPU is then first in everyone's order.
+fn others_in_turn<T>(mut all: Vec<T>, own: Option<usize>) -> Vec<T> {
+    if let Some(own) = own {
+        all.rotate_left(own + 1);
+        all.pop();
+    }
+    all
 }
 
 /// The chunks of each rail: parts of one lap, or else laps through the rails' own ranges.
@@ -91,9 +104,10 @@ pub fn channel<'k>(
     let rails = Rails { laps: kernel.laps(share, tuning, if stride.is_some() { 1 } else { heads }), stride };
     let block = || kernel.block(channel, tuning, GROUPS);
     let mut strands: Vec<Task> = Vec::with_capacity(4);
-    if team.other_heads(rank).next().is_some() {
-        strands.extend(reduces.then(|| Box::pin(scatter(block(), rails, team)) as Task));
-        strands.extend(spreads.then(|| Box::pin(gather(block(), rails, team)) as Task));
+    let others = team.other_heads(rank);
+    if !others.is_empty() {
+        strands.extend(reduces.then(|| Box::pin(scatter(block(), rails, others.clone())) as Task));
+        strands.extend(spreads.then(|| Box::pin(gather(block(), rails, others)) as Task));
     }
     let Some(rail) = team.rail_of(rank) else { return strands };
 
@@ -106,8 +120,8 @@ pub fn channel<'k>(
     let chunks = rails.chunks(rail as u32);
     let [given, due] = exchange.chunks_of(team.node as usize, &chunks);
     let with_members = |takes_part: bool| -> Links {
-        let members = team.members.iter().filter(|&&member| takes_part && member != rank);
-        members.map(|&member| team.link(member, Stream::Back)).chain(branch.children.clone()).collect()
+        let members = team.other_members(rank).into_iter().filter(|_| takes_part);
+        members.map(|member| team.link(member, Stream::Back)).chain(branch.children.clone()).collect()
     };
     let (sources, targets) = (with_members(reduces), with_members(spreads));
     match branch.parent {
@@ -123,9 +137,9 @@ pub fn channel<'k>(
     strands
 }
 
-async fn scatter(mut block: Block<'_, '_>, rails: Rails, team: &Team<'_>) {
+async fn scatter(mut block: Block<'_, '_>, rails: Rails, heads: Vec<(u32, Link)>) {
     let (kernel, laps) = (block.kernel, rails.laps.count());
-    let heads = || team.other_heads(kernel.comm.rank());
+    let heads = || heads.iter().copied();
     for lap in block.repeat(laps) {
         let own = |rail| kernel.input.slice(rails.chunks(rail).get(lap));
         for (position, (rail, _)) in heads().enumerate() {
@@ -138,9 +152,9 @@ async fn scatter(mut block: Block<'_, '_>, rails: Rails, team: &Team<'_>) {
     block.finish().await;
 }
 
-async fn gather(block: Block<'_, '_>, rails: Rails, team: &Team<'_>) {
+async fn gather(block: Block<'_, '_>, rails: Rails, heads: Vec<(u32, Link)>) {
     let kernel = block.kernel;
-    let heads = || team.other_heads(kernel.comm.rank());
+    let heads = || heads.iter().copied();
     for lap in block.repeat(rails.laps.count()) {
         let result = |rail| kernel.output.slice(rails.chunks(rail).get(lap));
         for (rail, head) in heads() {

@@ -260,7 +260,14 @@ impl Packer<'_> {
         order
     }
 
-    /// Goes on from the last GPU of `order`: by the nearest and then the least loaded route first.
+    /// The GPU after `order` if it were the first channel's, turned to start elsewhere.
+    fn next_if_turned(&self, order: &[usize]) -> Option<usize> {
+        let (gpus, model) = (self.hardware.gpus.len(), &self.channels.first()?.gpus);
+        (order[0] != model[0]).then(|| (model[order.len()] + gpus + order[0] - model[0]) % gpus)
+    }
+
+    /// Goes on from the last GPU of `order`, by the nearest route first. Among those, channels that start at
+    /// different GPUs keep one pattern while it fits, which hops of different lengths make likely.
     fn extend(&mut self, order: &mut Vec<usize>, ends: Ends) {
         let (gpus, from) = (self.hardware.gpus.len(), order[order.len() - 1]);
         if order.len() == gpus {
@@ -273,7 +280,9 @@ impl Packer<'_> {
             (from..gpus).chain(0..from).filter(|&gpu| !order.contains(&gpu) && is_due(gpu)).collect();
         next.sort_by_cached_key(|&to| {
             let route = self.hardware.between(from, to);
-            (route.class, -self.room(&route) as i64)
+            let repeats_a_hop = order.windows(2).any(|hop| (hop[1] + from) % gpus == (hop[0] + to) % gpus);
+            let spreads = !self.hardware.nics.is_empty() && !repeats_a_hop;
+            (route.class, Some(to) != self.next_if_turned(order), -self.room(&route) as i64, !spreads)
         });
         for to in next {
             self.tentatively(|packer| {

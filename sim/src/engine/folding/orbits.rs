@@ -1,0 +1,109 @@
+//! The links of a folded run.
+//!
+//! A flow stands for all its images. At each hop these cross a set of links, an orbit. If they spread evenly
+//! over it, and no two orbits overlap, all links of an orbit carry the same. The lowest then stands for the
+//! rest, and the flow loads it `images / links` times over. The rates are those of the whole run.
+
+use collsim_models::Cluster;
+use collsim_models::costs::{Hop, Path, add_hop};
+use rustc_hash::FxHashMap;
+
+use super::Image;
+use crate::comm::{Envelope, Fold};
+
+/// For each link or gate that has been seen, the lowest of its orbit and the orbit's size.
+#[derive(Default)]
+struct Partition(FxHashMap<u32, (u32, u32)>);
+
+impl Partition {
+    /// The orbit that the images of one hop form. `None` if they spread unevenly or overlap another.
+    fn orbit(&mut self, images: &mut [u32]) -> Option<(u32, u32)> {
+        images.sort_unstable();
+        let (lowest, repeats) = (images[0], images.partition_point(|&link| link == images[0]));
+        let orbit = (lowest, (images.len() / repeats) as u32);
+        let is_known = self.0.contains_key(&lowest);
+        let fits = images
+            .chunk_by(|a, b| a == b)
+            .all(|same| same.len() == repeats && self.0.insert(same[0], orbit) == is_known.then_some(orbit));
+        fits.then_some(orbit)
+    }
+}
+
+pub struct Orbits {
+    fold: Fold,
+    links: Partition,
+    gates: Partition,
+    /// A route had images that differ, so the run is void.
+    pub is_broken: bool,
+}
+
+impl Orbits {
+    pub fn new(fold: Fold) -> Orbits {
+        Orbits { fold, links: Partition::default(), gates: Partition::default(), is_broken: false }
+    }
+
+    /// The image of a message that goes to a representative.
+    #[inline(never)]
+    pub fn envelope(&self, Envelope { source, destination, tag }: Envelope) -> Envelope {
+        let symmetry = self.fold.symmetry;
+        let back = symmetry.inverse(symmetry.position(destination));
+        let (source, tag) = (symmetry.moved(source, back), symmetry.turned(tag, back));
+        Envelope { source, destination: symmetry.representative(destination), tag }
+    }
+
+    /// The path that stands for all images of one, whose hops it leaves in the empty `hops`.
+    pub fn lay(
+        &mut self,
+        cluster: &Cluster,
+        path_of: impl Fn(Image, &mut Vec<Hop>) -> Path,
+        hops: &mut Vec<Hop>,
+    ) -> Path {
+        let path = path_of(Image::SAME, hops);
+        let folded = self.fold_path(cluster, path_of, path, hops);
+        self.is_broken |= folded.is_none();
+        folded.unwrap_or(path)
+    }
+
+    fn fold_path(
+        &mut self,
+        cluster: &Cluster,
+        path_of: impl Fn(Image, &mut Vec<Hop>) -> Path,
+        path: Path,
+        hops: &mut Vec<Hop>,
+    ) -> Option<Path> {
+        let (symmetry, order) = (self.fold.symmetry, self.fold.symmetry.order as usize);
+        // The images of each hop lie together.
+        let (mut links, mut gates, mut other) = (vec![0; order * hops.len()], Vec::new(), Vec::new());
+        for by in 0..symmetry.order {
+            other.clear();
+            let image = path_of(Image::new(cluster, symmetry, by), &mut other);
+            let costs = |hop: &Hop| hop.ps_per_byte;
+            if path != (Path { gate: path.gate, ..image })
+                || !hops.iter().map(costs).eq(other.iter().map(costs))
+            {
+                return None;
+            }
+            gates.extend(image.gate);
+            links
+                .iter_mut()
+                .skip(by as usize)
+                .step_by(order)
+                .zip(&other)
+                .for_each(|(link, hop)| *link = hop.link);
+        }
+        // Messages that share a gate take turns, so they are no images of each other.
+        let images = symmetry.order * self.fold.twins;
+        let gate = match path.gate {
+            Some(_) => Some(self.gates.orbit(&mut gates).filter(|&(_, size)| size == images)?.0),
+            None => None,
+        };
+        other.clear();
+        for (hop, crossed) in hops.iter().zip(links.chunks_mut(order)) {
+            let (link, size) = self.links.orbit(crossed)?;
+            let ps_per_byte = hop.ps_per_byte * f64::from(images / size);
+            add_hop(Hop { link, ps_per_byte }, &mut other);
+        }
+        *hops = other;
+        Some(Path { gate, ..path })
+    }
+}

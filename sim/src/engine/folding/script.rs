@@ -1,0 +1,253 @@
+//! All that one rank does in a run, written down so that it can be compared.
+
+use collsim_models::{Carrier, Rank, Store, Time, Transport};
+
+use super::Image;
+use crate::comm::{
+    Buf, Detail, Envelope, Executor, Processor, Request, Runtime, Sampling, SendMode, Strand, Unmatched,
+    Work, outermost_lane,
+};
+use crate::engine::Program;
+use crate::engine::steady_state::SHORTEST_LOOP;
+
+/// Ranks count as alike if their bytes differ by less, as they do when a buffer does not divide evenly.
+const BYTES_TOLERANCE: f64 = 0.005;
+
+/// A longer script is cut off, and mirrors none.
+const MAX_STEPS: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Action {
+    Send {
+        to: Rank,
+        mode: SendMode,
+        via: Transport,
+    },
+    Receive {
+        from: Rank,
+    },
+    Copy(Transport),
+    Reduce(Transport),
+    Compute(Time),
+    Allocate,
+    /// `age` sums how many steps ago each request was posted.
+    Wait {
+        for_all: bool,
+        age: u64,
+    },
+    /// A loop of which the script has only a sample.
+    Loop {
+        length: u64,
+    },
+    Fork(Processor),
+    Join,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Step {
+    action: Action,
+    tag: u32,
+    bytes: u64,
+}
+
+/// Every request is complete at once, so the strands of a fork follow each other, each up to its `Join`.
+#[derive(Default)]
+pub struct Script {
+    steps: Vec<Step>,
+    hazards: usize,
+}
+
+impl Script {
+    pub fn of(program: &dyn Program, rank: Rank, ranks: u32) -> Script {
+        let sampling = Sampling { shortest: Sampling::fewest(1) + 1, kept: Default::default() };
+        let runtime = Runtime::new(Script::default(), ranks, Detail::Summary).sampling(sampling);
+        runtime.start_only(rank, |comm| program.run(comm));
+        let steps = std::mem::take(&mut runtime.executor::<Script>().steps);
+        Script { steps, hazards: runtime.take_record().hazards.len() }
+    }
+
+    /// Roughly the sends and receives of a simulation, which takes more steps of a loop than a script has.
+    pub fn posts(&self) -> u64 {
+        let is_post = |step: &&Step| matches!(step.action, Action::Send { .. } | Action::Receive { .. });
+        let length = |step: &Step| if let Action::Loop { length } = step.action { length } else { 0 };
+        let (kept, longest) = (Sampling::fewest(0), self.steps.iter().map(length).max().unwrap_or(0));
+        self.steps.iter().filter(is_post).count() as u64 * longest.clamp(kept, SHORTEST_LOOP) / kept
+    }
+
+    /// Whether `copy` does the same to the images of this rank's peers.
+    pub fn is_mirrored_by(&self, copy: &Script, image: Image) -> bool {
+        let turned = |via| (image.devices.is_none() || can_turn(via)).then(|| image.transport(via));
+        let moved = |action| {
+            Some(match action {
+                Action::Send { to, mode, via } => {
+                    Action::Send { to: image.rank(to), mode, via: turned(via)? }
+                }
+                Action::Receive { from } => Action::Receive { from: image.rank(from) },
+                Action::Copy(via) => Action::Copy(turned(via)?),
+                Action::Reduce(via) => Action::Reduce(turned(via)?),
+                other => other,
+            })
+        };
+        let mirrors = |original: &[Step], copy: &[Step]| {
+            original.len() == copy.len()
+                && original
+                    .iter()
+                    .zip(copy)
+                    .all(|(a, b)| image.tag(a.tag) == b.tag && moved(a.action) == Some(b.action))
+        };
+        let [originals, copies] = [self.parts(image), copy.parts(Image { by: 0, ..image })];
+        let pairs = || originals.iter().zip(&copies);
+        self.steps.len() < MAX_STEPS
+            && (self.steps.len(), self.hazards) == (copy.steps.len(), copy.hazards)
+            && pairs().all(|(original, copy)| mirrors(original, copy))
+            && bytes_agree(pairs().flat_map(|(original, copy)| original.iter().zip(*copy)))
+    }
+
+    /// All steps or, if lanes turn, the thread blocks in the order of their lanes in the image.
+    fn parts(&self, image: Image) -> Vec<&[Step]> {
+        let Some(mut kernels) = (image.symmetry.lanes > 0).then(|| self.kernels()).flatten() else {
+            return vec![&self.steps];
+        };
+        let lane = |block: &&[Step]| block.iter().find_map(|step| outermost_lane(image.tag(step.tag)));
+        kernels.iter_mut().for_each(|blocks| blocks.sort_by_cached_key(lane));
+        kernels.concat()
+    }
+
+    /// The most sets that differ only in their tags into which the thread blocks of every kernel divide. Over
+    /// the network blocks are never twins: they take turns at the proxy, and fall out of step.
+    pub fn twins(&self) -> u32 {
+        let is_remote = |step: &Step| match step.action {
+            Action::Send { via: Transport::GpuMessage { carrier, .. }, .. } => {
+                !matches!(carrier, Carrier::NvLink | Carrier::Pcie | Carrier::Multicast)
+            }
+            _ => false,
+        };
+        let is_eligible = self.steps.len() < MAX_STEPS && !self.steps.iter().any(is_remote);
+        let kernels = is_eligible.then(|| self.kernels()).flatten().unwrap_or_default();
+        let most = kernels.first().map_or(1, Vec::len);
+        (2..=most).rev().find(|&sets| kernels.iter().all(|blocks| repeats(blocks, sets))).unwrap_or(1) as u32
+    }
+
+    /// The steps of each thread block of each kernel. `None` if the rank uses any link outside of them.
+    fn kernels(&self) -> Option<Vec<Vec<&[Step]>>> {
+        let (mut kernels, mut rest) = (Vec::new(), &self.steps[..]);
+        while let Some(step) = rest.first() {
+            match step.action {
+                Action::Fork(Processor::Own) => {
+                    let blocks = rest.iter().take_while(|next| next.action == step.action).count();
+                    rest = &rest[blocks..];
+                    kernels.push((0..blocks).map(|_| take_strand(&mut rest)).collect::<Option<_>>()?);
+                }
+                Action::Compute(_) | Action::Allocate | Action::Copy(Transport::Fused) => rest = &rest[1..],
+                _ => return None,
+            }
+        }
+        Some(kernels)
+    }
+
+    fn note(&mut self, action: Action, tag: u32, bytes: u64) -> Request {
+        self.steps.extend((self.steps.len() < MAX_STEPS).then_some(Step { action, tag, bytes }));
+        Request(self.steps.len() as u32)
+    }
+
+    fn wait(&mut self, for_all: bool, requests: &[Request]) {
+        let age = requests.iter().map(|request| self.steps.len() as u64 - u64::from(request.0)).sum();
+        _ = self.note(Action::Wait { for_all, age }, 0, 0);
+    }
+}
+
+fn repeats(blocks: &[&[Step]], sets: usize) -> bool {
+    let with_first = || blocks.iter().zip(blocks[..blocks.len() / sets].iter().cycle());
+    let pairs = with_first().flat_map(|(block, first)| block.iter().zip(*first));
+    blocks.len().is_multiple_of(sets)
+        && with_first().all(|(block, first)| block.len() == first.len())
+        && pairs.clone().all(|(a, b)| a.action == b.action)
+        && bytes_agree(pairs)
+}
+
+/// The steps up to the end of the strand that `steps` starts with.
+fn take_strand<'s>(steps: &mut &'s [Step]) -> Option<&'s [Step]> {
+    let mut open = 1;
+    let end = steps.iter().position(|step| {
+        open += i32::from(matches!(step.action, Action::Fork(_))) - i32::from(step.action == Action::Join);
+        open == 0
+    })?;
+    steps.split_off(..=end)
+}
+
+/// Paths over PCIe and through host memory depend on where in its node a rank sits, not only on its GPU.
+fn can_turn(via: Transport) -> bool {
+    match via {
+        Transport::GpuThreads { store, .. } => !matches!(store, Store::Pcie { .. }),
+        Transport::GpuMessage { carrier, .. } => carrier != Carrier::Pcie,
+        other => other == Transport::Fused,
+    }
+}
+
+/// Scratch memory takes no link, and would hide a difference in the bytes that do.
+fn bytes_agree<'s>(pairs: impl Iterator<Item = (&'s Step, &'s Step)>) -> bool {
+    let (mut total, mut difference) = (0.0, 0.0);
+    for (a, b) in pairs {
+        total += if a.action == Action::Allocate { 0.0 } else { a.bytes as f64 };
+        difference += a.bytes.abs_diff(b.bytes) as f64;
+    }
+    difference <= BYTES_TOLERANCE * total
+}
+
+impl Executor for Script {
+    fn follows_data(&self) -> bool {
+        false
+    }
+
+    fn send(&mut self, _: Strand, envelope: Envelope, data: Buf, mode: SendMode, via: Transport) -> Request {
+        self.note(Action::Send { to: envelope.destination, mode, via }, envelope.tag, data.bytes())
+    }
+
+    fn receive(&mut self, _: Strand, envelope: Envelope, _room: Buf) -> Request {
+        self.note(Action::Receive { from: envelope.source }, envelope.tag, 0)
+    }
+
+    fn work(&mut self, _: Strand, _: Rank, work: Work, via: Transport) -> Option<Request> {
+        let timed = |data: Buf| if via == Transport::Fused { 0 } else { data.bytes() };
+        _ = match work {
+            Work::Copy { to, .. } => self.note(Action::Copy(via), 0, timed(to)),
+            Work::Reduce { result, .. } => self.note(Action::Reduce(via), 0, timed(result)),
+            Work::Compute(duration) => self.note(Action::Compute(duration), 0, 0),
+        };
+        None
+    }
+
+    fn wait_all(&mut self, _: Strand, requests: &[Request]) -> bool {
+        self.wait(true, requests);
+        true
+    }
+
+    fn wait_any(&mut self, _: Strand, requests: &[Request]) -> Option<usize> {
+        self.wait(false, requests);
+        Some(0)
+    }
+
+    fn fork(&mut self, _: Strand, _: Strand, processor: Processor) {
+        _ = self.note(Action::Fork(processor), 0, 0);
+    }
+
+    fn join(&mut self, _: Strand, _: Strand) {
+        _ = self.note(Action::Join, 0, 0);
+    }
+
+    fn allocate(&mut self, _: Rank, scratch: Buf) {
+        _ = self.note(Action::Allocate, 0, scratch.bytes());
+    }
+
+    fn sample_loop(&mut self, length: u64) {
+        _ = self.note(Action::Loop { length }, 0, 0);
+    }
+
+    fn next_ready(&mut self) -> Option<Strand> {
+        None
+    }
+
+    fn unmatched(&self) -> Vec<Unmatched> {
+        Vec::new()
+    }
+}
