@@ -12,11 +12,13 @@ pub struct Cluster {
     machine: Arc<Machine>,
     placement: Placement,
     buffers: Buffers,
-    seating: Seating,
+    seating: Arc<Seating>,
     seats: Vec<Seat>,
     /// The machine's number for each node of the job. Empty if they are the same.
-    sites: Vec<u32>,
-    router: Box<dyn Router>,
+    sites: Arc<[u32]>,
+    router: Arc<dyn Router>,
+    /// For a [`Cluster::part`], the job's number for each rank. Else empty.
+    members: Vec<Rank>,
 }
 
 impl Cluster {
@@ -38,7 +40,35 @@ impl Cluster {
             .fabric
             .router(&machine, reach)
             .map_err(|cause| Diagnostic::error(format!("{name}: {cause}")))?;
-        Ok(Cluster { machine, placement, buffers: binding.buffers, seating, seats, sites, router })
+        let (seating, sites, router, members) = (seating.into(), sites.into(), router.into(), Vec::new());
+        Ok(Cluster { machine, placement, buffers: binding.buffers, seating, seats, sites, router, members })
+    }
+
+    /// What a library sees of a sub-communicator whose ranks are the ascending `members`. Their seats keep
+    /// the job's node numbers, so it is simulated as a part of the job and never on its own.
+    pub fn part(&self, members: Vec<Rank>) -> Result<Cluster> {
+        let seats: Vec<Seat> = members.iter().map(|&rank| self.seat(rank)).collect();
+        Ok(Cluster {
+            machine: self.machine.clone(),
+            placement: Placement::explicit(&Vec::from_iter(seats.iter().map(|seat| seat.node)))?,
+            buffers: self.buffers,
+            seating: self.seating.clone(),
+            seats,
+            sites: self.sites.clone(),
+            router: self.router.clone(),
+            members,
+        })
+    }
+
+    /// The job's number for a rank of this communicator.
+    pub fn job_rank(&self, rank: Rank) -> Rank {
+        self.members.get(rank as usize).copied().unwrap_or(rank)
+    }
+
+    /// The reverse of [`Cluster::job_rank`].
+    #[inline]
+    pub fn own_rank(&self, job_rank: Rank) -> Rank {
+        self.members.binary_search(&job_rank).map_or(job_rank, |rank| rank as Rank)
     }
 
     /// A job on featureless nodes, for questions that need no costs.

@@ -20,6 +20,8 @@ pub enum Transport {
     GpuMessage { protocol: GpuProtocol, carrier: Carrier },
     /// Local work whose time is part of other work, or that a switch does as the data passes.
     Fused,
+    /// A word from one strand of a rank to another, which costs nothing.
+    Signal,
 }
 
 /// How a thread block learns that data has come.

@@ -13,10 +13,10 @@ use crate::benchmark::{Method, NCCL_TESTS_CALLS, Timed, bus_factor, mean};
 use crate::{Benchmark, Setup};
 
 /// Limits of one simulation. Each of these takes about 6 GB.
-const MAX_OPEN_MESSAGES: f64 = 4e7;
-const MAX_STRANDS: f64 = 1e7;
+pub(crate) const MAX_OPEN_MESSAGES: f64 = 4e7;
+pub(crate) const MAX_STRANDS: f64 = 1e7;
 /// And this an hour or more.
-const MAX_SIMULATED_MESSAGES: f64 = 2e10;
+pub(crate) const MAX_SIMULATED_MESSAGES: f64 = 2e10;
 const MAX_LISTED_MESSAGES: f64 = 2e7;
 
 /// The calls of a larger job never repeat exactly, as their many flows fall in and out of step, but they

@@ -28,6 +28,7 @@ mod setup;
 mod sweep;
 pub mod tune;
 pub mod validation;
+pub mod workload;
 
 pub use benchmark::{Benchmark, NCCL_TESTS_CALLS};
 pub use case::{Case, Effort, Point, Shortcut};

@@ -9,8 +9,8 @@ use collsim_models::{Buffers, Diagnostic, MapBy, Result, document};
 use collsim_sim::Operation;
 use serde::Deserialize;
 
-use crate::Benchmark;
 use crate::fields::{Counts, Datatype, List, Named, SizeRange, Skew, from_text, pairs};
+use crate::{Benchmark, workload};
 
 /// A sweep: every variant on every node count, collective and size. What is left out has a default.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -58,6 +58,12 @@ pub struct Scenario {
     pub benchmark: Option<Named<Benchmark>>,
     pub skew: Option<Skew>,
     pub seed: Option<u64>,
+
+    /// A program to time, instead of single calls.
+    pub workload: Option<Vec<workload::Step>>,
+    pub grid: Option<workload::Grid>,
+    #[serde(deserialize_with = "from_text")]
+    pub progress: Option<workload::Progress>,
 
     pub library: Option<String>,
     #[serde(deserialize_with = "pairs")]
@@ -153,7 +159,8 @@ impl Scenario {
         layered!(
             version, name, machine, nodes, ppn, map_by, rank_nodes, cores_per_rank, buffers, collective, sizes,
             counts, root, datatype, non_commutative, in_place, benchmark, skew, seed, library, han_rules,
-            tuned_rules, ml_config, plan, source, hosts, gpu_bind, device_mask, device_count;
+            tuned_rules, ml_config, plan, source, hosts, gpu_bind, device_mask, device_count,
+            workload, grid, progress;
             mca, mca_files, env, env_files, info, variants
         )
     }

@@ -125,6 +125,7 @@ impl Setup {
     /// Every call on every job: by collective, then node count, then size.
     pub fn cases(&self) -> Result<Vec<Case<'_>>> {
         let scenario = &self.scenario;
+        scenario.refuse_workload()?;
         let clusters = scenario.clusters(self.machine.as_ref())?;
         let operations =
             scenario.collective.clone().map_or(vec![Collective::Allreduce.into()], |List(all)| all);

@@ -17,6 +17,7 @@ pub(super) enum Way {
     NetworkRendezvous,
     SharedSegment,
     Offload,
+    Signal,
     Work,
 }
 
@@ -137,7 +138,7 @@ impl HostCosts {
             Way::NetworkRendezvous => Terms { gap, ..rendezvous(&mpi.network) },
             Way::SharedSegment => Terms { receive: copying(Time::ZERO, None), ..Terms::default() },
             Way::Offload => Terms { gap, header: mpi.network.header.0, ..Terms::default() },
-            Way::Work => Terms::default(),
+            Way::Signal | Way::Work => Terms::default(),
         }
     }
 
@@ -146,6 +147,7 @@ impl HostCosts {
         let eager = !transfer.synchronous && transfer.bytes < self.eager_below[usize::from(!same_node)];
         match (transfer.via, same_node, eager) {
             (Transport::Offload, ..) => Way::Offload,
+            (Transport::Signal, ..) => Way::Signal,
             (Transport::SharedSegment, true, _) => Way::SharedSegment,
             (_, true, true) => Way::NodeEager,
             (_, true, false) => Way::NodeRendezvous,
@@ -223,6 +225,9 @@ impl Costs {
 
     pub(super) fn path_between(&self, from: Seat, to: Seat, manner: Manner, hops: &mut Vec<Hop>) -> Path {
         let (machine, way, terms) = (self.cluster.machine(), manner.way, manner.terms());
+        if way == Way::Signal {
+            return Path { terms, ..Path::default() };
+        }
         let mpi = &machine.mpi;
         let between_cores = Path {
             terms,

@@ -6,8 +6,8 @@ use collsim_models::{Rank, Transport};
 use rustc_hash::FxHasher;
 
 use super::{
-    Buf, Call, Collectives, Detail, Envelope, Executor, Loop, Processor, Record, Request, Runtime, Sampling,
-    SendMode, Strand, Unmatched, Work,
+    Buf, Call, Collectives, Detail, Envelope, Executor, Group, Loop, Processor, Record, Request, Runtime,
+    Sampling, SendMode, Strand, Unmatched, Work,
 };
 
 pub struct Solo {
@@ -23,8 +23,20 @@ pub struct Solo {
 
 /// Runs `call` on `rank` of `ranks`, and on no other.
 pub fn alone(library: &dyn Collectives, call: Call, rank: Rank, ranks: u32, sampling: Sampling) -> Solo {
+    alone_in(library, call, rank, &Group::world(ranks), sampling)
+}
+
+/// The same on a communicator whose members ascend.
+pub fn alone_in(
+    library: &dyn Collectives,
+    call: Call,
+    rank: Rank,
+    group: &Group,
+    sampling: Sampling,
+) -> Solo {
+    let ranks = group.world_rank(group.size() - 1) + 1;
     let runtime = Runtime::new(Counter::default(), ranks, Detail::Summary).sampling(sampling);
-    runtime.start_only(rank, |comm| library.call(comm, call));
+    runtime.start_only(group.world_rank(rank), |comm| library.call(comm.within(group, rank), call));
     let Counter { most_open, most_strands, ref traffic, .. } = *runtime.executor::<Counter>();
     Solo {
         record: runtime.take_record(),

@@ -1,6 +1,6 @@
 //! Ordered sets of ranks.
 
-use collsim_models::Rank;
+use collsim_models::{Cluster, Rank};
 
 /// The members of a communicator, as world ranks. Build it once and share it between its members.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +35,11 @@ impl Group {
             }
             _ => Group { size, members: Members::Listed(members.into()) },
         }
+    }
+
+    /// The group of these ranks of `cluster`, which may be a part of the job.
+    pub fn on(cluster: &Cluster, ranks: impl IntoIterator<Item = Rank>) -> Group {
+        Group::new(&Vec::from_iter(ranks.into_iter().map(|rank| cluster.job_rank(rank))))
     }
 
     #[inline]

@@ -31,7 +31,7 @@ use std::future::{Future, pending, poll_fn};
 use std::ops::Deref;
 use std::task::Poll;
 
-pub use alone::{Solo, alone};
+pub use alone::{Solo, alone, alone_in};
 pub use buffer::{Blocks, Buf, Segments, Space};
 pub use call::{Call, CallSpec, Counts, Offsets, WorldCall};
 pub use collsim_models::Rank;

@@ -27,7 +27,7 @@ pub trait Library: Send + Sync {
         Ok(())
     }
 
-    /// The library on the world communicator of a job. It may remember earlier calls.
+    /// The library on the world communicator of a job, or on a [`Cluster::part`]. It may remember earlier calls.
     fn open<'a>(&'a self, cluster: &'a Cluster) -> Result<Box<dyn Collectives + 'a>>;
 }
 

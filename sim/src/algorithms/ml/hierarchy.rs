@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use collsim_models::Cluster;
+
 use super::{Bcol, Explained};
 use crate::Collective;
 use crate::comm::{Buf, Choice, Comm, Group, Rank, Scope};
@@ -68,6 +70,14 @@ impl<'a> Hierarchy<'a> {
                 order.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len() as u32).collect();
             Hierarchy { levels, positions, runs }
         })
+    }
+
+    /// Makes it that of a communicator which may be a part of the job.
+    pub fn on(mut self, cluster: &Cluster) -> Self {
+        for team in self.levels.iter_mut().flat_map(|level| &mut level.teams) {
+            team.group = Group::on(cluster, team.group.world_ranks());
+        }
+        self
     }
 
     /// The names of the levels and their transports, lowest first.

@@ -71,7 +71,7 @@ impl<'a> Blocks<'a> {
     }
 
     fn starts(&self, level: usize) -> &'a [u64] {
-        self.hierarchy.block_starts(self.line_up, level, self.comm.world_rank()).unwrap_or_default()
+        self.hierarchy.block_starts(self.line_up, level, self.comm.rank()).unwrap_or_default()
     }
 
     /// One collective in this rank's group at `level`, in its vector form if the members' runs differ.

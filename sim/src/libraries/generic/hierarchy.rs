@@ -31,7 +31,7 @@ impl Partition {
         let mut members: Vec<Vec<Rank>> =
             sizes.iter().map(|&size| Vec::with_capacity(size as usize)).collect();
         participants.zip(&places).for_each(|(rank, &(group, _))| members[group as usize].push(rank));
-        Partition { groups: members.iter().map(|members| Group::new(members)).collect(), places }
+        Partition { groups: members.into_iter().map(|members| Group::on(cluster, members)).collect(), places }
     }
 }
 
@@ -67,6 +67,7 @@ impl Hierarchy {
         let (placement, innermost) =
             (cluster.placement(), Rc::new(Partition::new(cluster, levels[0], 0..cluster.ranks())));
         let ranks_per_node = placement.most_ranks_per_node();
+        let rank_of = |group: &Group, member| cluster.own_rank(group.world_rank(member));
         let build = |part: u32| {
             let preferred = part * ranks_per_node / parts;
             let unfitness = |rank: Rank| {
@@ -74,7 +75,7 @@ impl Hierarchy {
                 (Some(rank) != root, local < preferred, local)
             };
             let leader =
-                |group: &Group| (0..group.size()).min_by_key(|&member| unfitness(group.world_rank(member)));
+                |group: &Group| (0..group.size()).min_by_key(|&member| unfitness(rank_of(group, member)));
             let tier = |partition: Rc<Partition>| Tier {
                 leaders: partition.groups.iter().filter_map(leader).collect(),
                 partition,
@@ -87,7 +88,7 @@ impl Hierarchy {
                     .groups
                     .iter()
                     .zip(&below.leaders)
-                    .map(|(group, &leader)| group.world_rank(leader));
+                    .map(|(group, &leader)| rank_of(group, leader));
                 tiers.push(tier(Partition::new(cluster, level, leaders).into()));
             }
             Hierarchy { tiers }
@@ -101,7 +102,7 @@ impl Hierarchy {
 
     /// This rank's group at `level` and that group's leader, if the rank takes part there.
     pub fn at<'a>(&'a self, level: usize, comm: &Comm<'a>) -> Option<(Comm<'a>, Rank)> {
-        let (tier, (group, rank)) = (&self.tiers[level], self.place(level, comm.world_rank())?);
+        let (tier, (group, rank)) = (&self.tiers[level], self.place(level, comm.rank())?);
         Some((comm.within(&tier.partition.groups[group as usize], rank), tier.leaders[group as usize]))
     }
 

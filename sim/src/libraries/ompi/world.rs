@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use collsim_models::{Buffers, Cluster, Diagnostic, Rank, Result};
+use collsim_models::{Buffers, Cluster, Diagnostic, Result};
 
 use super::OpenMpi;
 use super::han::Withdrawals;
 use super::stack::{Site, Stack};
 use crate::Collective::*;
 use crate::algorithms::pairs;
-use crate::comm::{Call, Choice, Collectives, Comm, HazardKind, Sampling, Task, alone};
+use crate::comm::{Call, Choice, Collectives, Comm, HazardKind, Sampling, Task, alone_in};
 use crate::rules::han::Level;
 
 pub struct World<'a> {
@@ -32,9 +32,9 @@ impl<'a> World<'a> {
 
     /// Goes through one rank's share of the call without any effect but HAN's withdrawals. The call itself
     /// then behaves as it does when repeated, which is what benchmarks time.
-    fn rehearse(&self, rank: Rank, call: Call) {
+    fn rehearse(&self, comm: &Comm, call: Call) {
         let understudy = Stack::select(self.stack.site.clone());
-        alone(&understudy, call, rank, self.stack.site.size, Sampling::none());
+        alone_in(&understudy, call, comm.rank(), comm.group(), Sampling::none());
     }
 
     /// Whether the processor would be asked to combine data that lies on a GPU.
@@ -87,7 +87,7 @@ impl Collectives for World<'_> {
             return Box::pin(comm.abort(HazardKind::Crash, cause));
         }
         if !call.nonblocking && self.stack.site.withdrawals.begin_call(comm.rank()) {
-            self.rehearse(comm.rank(), call);
+            self.rehearse(&comm, call);
         }
         self.stack.call(comm, call)
     }

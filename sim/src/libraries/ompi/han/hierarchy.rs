@@ -74,8 +74,9 @@ impl<'a> Hierarchy<'a> {
             }
             rail.iter().zip(0..).for_each(|(&rank, up_rank)| up_ranks[rank as usize] = up_rank);
         }
-        let nodes: Vec<_> = on_nodes().map(Group::new).collect();
-        let rails: Vec<_> = rails.iter().map(|rail| Group::new(rail)).collect();
+        let group = |ranks: &[Rank]| Group::on(world.cluster, ranks.iter().copied());
+        let nodes: Vec<_> = on_nodes().map(group).collect();
+        let rails: Vec<_> = rails.iter().map(|rail| group(rail)).collect();
         let stacks = [&nodes, &rails].map(|groups| {
             let sizes: std::collections::BTreeSet<_> = groups.iter().map(Group::size).collect();
             sizes.into_iter().map(|size| (size, Default::default())).collect()
@@ -124,7 +125,8 @@ impl<'a> Hierarchy<'a> {
 
     /// The ranks on the node that rail 0 has at `up_rank`.
     pub fn node_at(&self, up_rank: Rank) -> &[Rank] {
-        self.placement().ranks_on(self.placement().node_of(self.rails[0].world_rank(up_rank)))
+        let first = self.world.cluster.own_rank(self.rails[0].world_rank(up_rank));
+        self.placement().ranks_on(self.placement().node_of(first))
     }
 
     /// All ranks, node by node, in the order in which HAN believes that their blocks travel.
@@ -137,6 +139,6 @@ impl<'a> Hierarchy<'a> {
         let low_root = self.placement().local_rank(root) as usize;
         (0..)
             .zip(self.rails[low_root].world_ranks())
-            .all(|(up_rank, rank)| self.node_at(up_rank)[low_root] == rank)
+            .all(|(up_rank, rank)| self.node_at(up_rank)[low_root] == self.world.cluster.own_rank(rank))
     }
 }

@@ -214,7 +214,7 @@ impl Levels {
             };
             Subgrouping { name, bcol: &self.bcols[bcol], key }
         });
-        Hierarchy::new(cluster.ranks(), subgroupings).ok_or_else(|| {
+        Hierarchy::new(cluster.ranks(), subgroupings).map(|built| built.on(cluster)).ok_or_else(|| {
             format!(
                 "no level of `{kind}` joins all ranks: see sbgp_base_subgroups_string and bcol_base_string"
             )
