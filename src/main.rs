@@ -2,11 +2,12 @@
 
 mod commands;
 mod flags;
+mod provenance;
 mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Every rank is a few small allocations. This allocator packs them into huge pages, which halves the time
 /// of a large job.
@@ -15,7 +16,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Simulates MPI and GPU collectives on modelled clusters, from the libraries' real configuration
 #[derive(Parser)]
-#[command(version, max_term_width = 110)]
+#[command(
+    version,
+    max_term_width = 110,
+    after_help = "Examples:
+  collsim machine list
+  collsim run --machine hgx-h100 --nodes 2,4 --library nccl --sizes 8:64M --out out
+  collsim explain --machine alps --nodes 16 --sizes 1M
+  collsim tune --machine alps --nodes 4 --collective bcast --out rules
+
+`collsim COMMAND --help` lists the flags of a command, with examples."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -36,6 +47,7 @@ enum Command {
     Compare(commands::compare::Compare),
     Job(commands::job::Job),
     Validate(commands::validate::Validate),
+    Completions(commands::completions::Completions),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +63,7 @@ fn main() -> ExitCode {
         Command::Compare(compare) => compare.execute(),
         Command::Job(job) => job.execute(),
         Command::Validate(validate) => validate.execute(),
+        Command::Completions(completions) => completions.execute(Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         terminal::report([&error]);

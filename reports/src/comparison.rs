@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use collsim_models::{Diagnostic, Result};
+use collsim_models::Result;
 use collsim_scenarios::calibration::{Comparison, Pair, Run, median};
 
-use crate::html::Page;
-use crate::plot::{Curve, CurvePlot, Measure, Sample};
-use crate::{Cell, Format, OutputFolder, Table};
+use crate::plot::{Curve, CurvePlot, Figure, Measure, Sample, rounded};
+use crate::report::Report;
+use crate::{Cell, Context, Format, OutputFolder, Table, counted};
+
+/// An error up to which a prediction counts as good.
+const NEAR: f64 = 0.2;
 
 pub(crate) fn percent(share: f64) -> Cell {
     Cell::Quantity(format!("{:.1}%", 100.0 * share))
@@ -38,11 +41,12 @@ fn place(run: &Run) -> String {
 }
 
 fn title(run: &Run) -> String {
-    format!("{}, {}, {} ranks", run.series.operation(), nodes(run.series.nodes()), run.series.ranks())
-}
-
-fn nodes(count: u32) -> String {
-    format!("{count} node{}", if count == 1 { "" } else { "s" })
+    format!(
+        "{}, {}, {} ranks",
+        run.series.operation(),
+        counted(run.series.nodes(), "node"),
+        run.series.ranks()
+    )
 }
 
 fn signed_error(pair: &Pair) -> Cell {
@@ -101,39 +105,64 @@ fn curve<'p>(label: &str, pairs: impl IntoIterator<Item = &'p Pair>, value: fn(&
 }
 
 /// All points, coloured by their node count.
-fn residuals(comparison: &Comparison) -> Result<String> {
+fn residuals(comparison: &Comparison) -> Result<Figure> {
     let counts: BTreeSet<u32> = comparison.runs.iter().map(|run| run.series.nodes()).collect();
     let dots = |count: u32| {
         let runs = comparison.runs.iter().filter(|run| run.series.nodes() == count);
-        curve(&nodes(count), runs.flat_map(|run| &run.pairs), Pair::ratio)
+        curve(&counted(count, "node"), runs.flat_map(|run| &run.pairs), Pair::ratio)
     };
     CurvePlot {
         title: summary(comparison),
         measure: Measure::Ratio,
         curves: counts.into_iter().map(dots).collect(),
     }
-    .svg()
+    .figure()
 }
 
-/// Writes `comparison.csv`, `residuals.svg`, a plot for each run, and `report.html`.
-pub fn write(comparison: &Comparison, warnings: &[Diagnostic], folder: &OutputFolder) -> Result<()> {
-    folder.write("comparison.csv", render(comparison, Format::Csv))?;
-    let overview = residuals(comparison)?;
-    folder.write("residuals.svg", &overview)?;
-    let mut page = Page::new(&format!("Predicted and measured on {}", comparison.machine));
-    page.figure(&overview).table(&runs(comparison));
-    if !warnings.is_empty() {
-        page.heading("Warnings");
-        warnings.iter().for_each(|warning| _ = page.verbatim(&warning.to_string()));
-    }
+fn conclusions(comparison: &Comparison) -> Vec<String> {
+    let all = || comparison.runs.iter().flat_map(|run| run.pairs.iter().map(move |pair| (run, pair)));
+    let near = comparison.errors().filter(|&error| error <= NEAR).count();
+    let bias = median(all().map(|(_, pair)| pair.ratio())).unwrap_or(1.0) - 1.0;
+    let mut lines = vec![format!(
+        "{}. {near} are within {:.0}%, and the median prediction is {:.1}% too {}.",
+        summary(comparison),
+        100.0 * NEAR,
+        100.0 * bias.abs(),
+        if bias < 0.0 { "fast" } else { "slow" }
+    )];
+    lines.extend(all().max_by(|a, b| a.1.error().total_cmp(&b.1.error())).map(|(run, pair)| {
+        let (measured, predicted) = (rounded(pair.measured), rounded(pair.predicted));
+        format!(
+            "Worst is {} of {} ({}): {measured} measured, {predicted} predicted.",
+            pair.size,
+            title(run),
+            place(run)
+        )
+    }));
+    let suspects = comparison.runs.iter().filter(|run| !run.symptoms().is_empty()).count();
+    lines.extend((suspects > 0).then(|| {
+        format!(
+            "Signs of a fault in the cluster or the model: {suspects} of {}.",
+            counted(comparison.runs.len() as u64, "run")
+        )
+    }));
+    lines
+}
+
+/// Writes `comparison.csv`, a plot of the residuals and of each run, and `report.html`.
+pub fn write(comparison: &Comparison, context: &Context, folder: &OutputFolder) -> Result<()> {
+    let mut report = Report::new(context, &conclusions(comparison));
+    report.csv("comparison", &records(comparison));
+    report.page.heading("All runs");
+    report.figure("residuals", residuals(comparison)?).table("Errors by run", &runs(comparison));
     for (number, run) in (1..).zip(&comparison.runs) {
         let curves = vec![
             curve("measured", &run.pairs, |pair| pair.measured.as_us()),
             curve("predicted", &run.pairs, |pair| pair.predicted.as_us()),
         ];
-        let svg = CurvePlot { title: title(run), measure: Measure::Time, curves }.svg()?;
-        folder.write(&format!("run-{number}.svg"), &svg)?;
-        page.heading(&place(run)).figure(&svg).table(&sizes(run));
+        let figure = CurvePlot { title: title(run), measure: Measure::Time, curves }.figure()?;
+        report.page.heading(&place(run));
+        report.figure(&format!("run-{number}"), figure).table("Times", &sizes(run));
     }
-    folder.write("report.html", page.finish())
+    report.write(folder)
 }

@@ -75,12 +75,12 @@ pub fn changes(rows: &[Row<Change>], format: Format) -> String {
     table(rows, format, &[cost_columns, &["before", "after"]].concat(), cells).render(format)
 }
 
-/// Writes `decisions-COLLECTIVE.svg` for each collective, with a panel for each map.
+/// Writes `decisions-COLLECTIVE.svg` and `.png` for each collective, with a panel for each map.
 pub fn write_plots(maps: &[DecisionMap], folder: &OutputFolder) -> Result<()> {
     let mut operations: Vec<_> = maps.iter().flat_map(|map| &map.rows).map(|row| row.operation).collect();
     operations.sort();
     operations.dedup();
     operations.into_iter().try_for_each(|operation| {
-        folder.write(&format!("decisions-{operation}.svg"), plot::decision_map(maps, operation)?)
+        folder.write_all(&plot::decision_map(maps, operation)?.files(&format!("decisions-{operation}")))
     })
 }

@@ -1,21 +1,21 @@
 //! The results of `run`.
 
-use collsim_models::{Bytes, Diagnostic, Rate, Result, Time};
+use collsim_models::{Bytes, Rate, Result, Time};
+use collsim_scenarios::rules_diff::{DecisionMap, Row, Run};
 use collsim_scenarios::{Point, Results};
 
-use crate::html::Page;
-use crate::plot::{Curve, CurvePlot, Measure, Sample};
-use crate::{Cell, Format, OutputFolder, Table};
+use crate::plot::{Curve, CurvePlot, Measure, Sample, decision_map};
+use crate::report::Report;
+use crate::{Cell, Context, Format, OutputFolder, Table, conclusions, counted, grouped};
+
+pub(crate) const SHORTCUT_NOTE: &str = "~ a shortcut was used; --exact simulates every event";
 
 pub fn render(results: &Results, format: Format) -> String {
     if format != Format::Table {
         return records(results).render(format);
     }
-    let section = |points: &Vec<&Point>| {
-        let variants = grouped(points, |point| &point.variant);
-        let table = if let [only] = &variants[..] { details(only) } else { comparison(&variants) };
-        format!("{}\n{}", heading(points), table.render(Format::Table))
-    };
+    let section =
+        |points: &Vec<&Point>| format!("{}\n{}", heading(points), side_by_side(points).render(Format::Table));
     let jobs = grouped(&Vec::from_iter(&results.points), |point| (point.operation, point.nodes));
     jobs.iter()
         .map(section)
@@ -26,8 +26,6 @@ pub fn render(results: &Results, format: Format) -> String {
 
 /// One row for each point, for programs.
 fn records(results: &Results) -> Table {
-    let joined =
-        |texts: Vec<String>| if texts.is_empty() { Cell::Empty } else { Cell::Text(texts.join("; ")) };
     let row = |point: &Point| {
         vec![
             Cell::text(&point.variant),
@@ -43,8 +41,8 @@ fn records(results: &Results) -> Table {
             gigabytes(point.bus_bandwidth()),
             Cell::Integer(point.record.messages),
             Cell::Text(point.record.algorithm()),
-            joined(point.shortcuts.iter().map(ToString::to_string).collect()),
-            joined(point.record.hazards.iter().map(ToString::to_string).collect()),
+            Cell::joined(&point.shortcuts),
+            Cell::joined(&point.record.hazards),
         ]
     };
     let columns = "variant machine library benchmark collective nodes ranks bytes time_us algbw_gb_s busbw_gb_s \
@@ -52,7 +50,7 @@ fn records(results: &Results) -> Table {
     Table::new(columns.split(' '), results.points.iter().map(row))
 }
 
-fn microseconds(time: Option<Time>) -> Cell {
+pub(crate) fn microseconds(time: Option<Time>) -> Cell {
     time.map_or(Cell::Empty, |time| Cell::Number(time.as_us()))
 }
 
@@ -70,19 +68,7 @@ fn marked_time(point: &Point) -> Cell {
 
 fn shortcut_note(results: &Results) -> Option<String> {
     let used = results.points.iter().any(|point| !point.shortcuts.is_empty());
-    used.then(|| "~ a shortcut was used; --exact simulates every event".into())
-}
-
-/// Groups in the order in which they first occur.
-fn grouped<'p, K: PartialEq>(points: &[&'p Point], key: impl Fn(&'p Point) -> K) -> Vec<Vec<&'p Point>> {
-    let mut groups: Vec<Vec<&Point>> = Vec::new();
-    for &point in points {
-        match groups.iter_mut().rev().find(|group| key(group[0]) == key(point)) {
-            Some(group) => group.push(point),
-            None => groups.push(vec![point]),
-        }
-    }
-    groups
+    used.then(|| SHORTCUT_NOTE.into())
 }
 
 /// Says what all of the points have in common.
@@ -93,11 +79,19 @@ pub(crate) fn heading(points: &[&Point]) -> String {
     let parts = [
         common(|point| point.operation.to_string()),
         common(|point| format!(" on {}", point.machine)),
-        common(|point| format!(", {} node{}", point.nodes, if point.nodes == 1 { "" } else { "s" })),
-        common(|point| format!(", {} rank{}", point.ranks, if point.ranks == 1 { "" } else { "s" })),
+        common(|point| format!(", {}", counted(point.nodes, "node"))),
+        common(|point| format!(", {}", counted(point.ranks, "rank"))),
         common(|point| format!(", {}", point.variant)),
     ];
     parts.into_iter().flatten().collect()
+}
+
+/// Of one collective on one job.
+fn side_by_side(points: &[&Point]) -> Table {
+    match &grouped(points, |point| &point.variant)[..] {
+        [only] => details(only),
+        variants => comparison(variants),
+    }
 }
 
 fn details(points: &[&Point]) -> Table {
@@ -141,7 +135,10 @@ fn series<'p>(points: &[&'p Point]) -> Vec<(String, Vec<&'p Point>)> {
     let labelled = |mut series: Vec<&'p Point>| {
         series.sort_by_key(|point| point.size);
         let Point { variant, nodes, .. } = series[0];
-        (if several_jobs { format!("{variant}, {nodes} nodes") } else { variant.clone() }, series)
+        (
+            if several_jobs { format!("{variant}, {}", counted(*nodes, "node")) } else { variant.clone() },
+            series,
+        )
     };
     grouped(points, |point| (&point.variant, point.nodes)).into_iter().map(labelled).collect()
 }
@@ -152,7 +149,7 @@ fn plot(points: &[&Point], measure: Measure) -> CurvePlot {
             let value = match measure {
                 Measure::Time => point.time?.as_us(),
                 Measure::BusBandwidth => point.bus_bandwidth()?.as_gb_per_s(),
-                Measure::Ratio => return None,
+                Measure::Ratio | Measure::SpeedUp => return None,
             };
             let switches =
                 position > 0 && series[position - 1].record.algorithm() != point.record.algorithm();
@@ -164,55 +161,77 @@ fn plot(points: &[&Point], measure: Measure) -> CurvePlot {
 }
 
 /// The sizes over which each series keeps one algorithm.
-fn algorithms(points: &[&Point]) -> Table {
+fn algorithms(maps: &[DecisionMap]) -> Table {
     let mut rows = Vec::new();
-    for (label, series) in series(points) {
-        for run in series.chunk_by(|a, b| a.record.algorithm() == b.record.algorithm()) {
-            let size = |point: &Point| Cell::Quantity(Bytes::to_string(&point.size));
-            rows.push(vec![
-                Cell::text(&label),
-                size(run[0]),
-                size(run[run.len() - 1]),
-                Cell::Text(run[0].record.algorithm()),
-            ]);
-        }
+    for (map, row) in maps.iter().flat_map(|map| map.rows.iter().map(move |row| (map, row))) {
+        rows.extend(row.runs.iter().map(|run| {
+            let [first, last] = [run.first, run.last].map(|size| Cell::Quantity(size.to_string()));
+            vec![Cell::text(&map.label), Cell::Integer(row.nodes.into()), first, last, Cell::text(&run.value)]
+        }));
     }
-    Table::new(["variant", "from", "to", "algorithm"], rows)
+    Table::new(["variant", "nodes", "from", "to", "algorithm"], rows)
 }
 
-/// What a report says besides its results.
-pub struct Context<'a> {
-    pub title: &'a str,
-    pub warnings: &'a [Diagnostic],
-    /// Name and text of the command and the files that reproduce the results.
-    pub inputs: &'a [(String, String)],
+/// Each variant's time against that of the first, on the same job and size.
+fn speed_ups(points: &[&Point]) -> CurvePlot {
+    let first = &points[0].variant;
+    let curve = |(label, series): (String, Vec<&Point>)| {
+        let sample = |point: &&Point| {
+            Some(Sample { size: point.size, value: conclusions::speed_up(point, points)?, switches: false })
+        };
+        let samples =
+            if series[0].variant == *first { Vec::new() } else { series.iter().filter_map(sample).collect() };
+        Curve { label, samples }
+    };
+    let curves = series(points).into_iter().map(curve).collect();
+    CurvePlot { title: format!("{}, against {first}", heading(points)), measure: Measure::SpeedUp, curves }
 }
 
-/// Writes `results.csv`, two plots for each collective, and `report.html`.
+fn decision_maps(points: &[&Point]) -> Vec<DecisionMap> {
+    let row = |(_, series): (_, Vec<&Point>)| {
+        let runs = series.chunk_by(|a, b| a.record.algorithm() == b.record.algorithm());
+        let run = |run: &[&Point]| Run {
+            first: run[0].size,
+            last: run[run.len() - 1].size,
+            value: run[0].record.algorithm(),
+        };
+        let Point { operation, nodes, ranks, .. } = *series[0];
+        Row { operation, nodes, ranks, runs: runs.map(run).collect() }
+    };
+    let map = |variant: Vec<&Point>| DecisionMap {
+        label: variant[0].variant.clone(),
+        rows: series(&variant).into_iter().map(row).collect(),
+    };
+    grouped(points, |point| &point.variant).into_iter().map(map).collect()
+}
+
+/// Writes `results.csv`, the plots of each collective, and `report.html`.
 pub fn write(results: &Results, context: &Context, folder: &OutputFolder) -> Result<()> {
-    folder.write("results.csv", render(results, Format::Csv))?;
-    let mut page = Page::new(context.title);
-    if !context.warnings.is_empty() {
-        page.heading("Warnings");
-        context.warnings.iter().for_each(|warning| _ = page.verbatim(&warning.to_string()));
-    }
-    for points in grouped(&Vec::from_iter(&results.points), |point| point.operation) {
-        page.heading(&heading(&points));
-        let moves_data = points.iter().any(|point| point.buffer > Bytes(0));
-        for (measure, name) in [(Measure::Time, "latency"), (Measure::BusBandwidth, "bandwidth")] {
-            if measure == Measure::Time || moves_data {
-                let svg = plot(&points, measure).svg()?;
-                folder.write(&format!("{}-{name}.svg", points[0].operation), &svg)?;
-                page.figure(&svg);
-            }
+    let collectives = grouped(&Vec::from_iter(&results.points), |point| point.operation);
+    let mut report =
+        Report::new(context, &Vec::from_iter(collectives.iter().flat_map(|points| conclusions::of(points))));
+    report.csv("results", &records(results));
+    for points in &collectives {
+        let name = |plot: &str| format!("{}-{plot}", points[0].operation);
+        report.page.heading(&heading(points));
+        report.figure(&name("latency"), plot(points, Measure::Time).figure()?);
+        let against_first = speed_ups(points);
+        if against_first.curves.iter().any(|curve| !curve.samples.is_empty()) {
+            report.figure(&name("speed-up"), against_first.figure()?);
         }
-        page.table(&algorithms(&points));
-        for job in grouped(&points, |point| point.nodes) {
-            page.paragraph(&heading(&job)).table(&comparison(&grouped(&job, |point| &point.variant)));
+        if points.iter().any(|point| point.buffer > Bytes(0)) {
+            report.figure(&name("bandwidth"), plot(points, Measure::BusBandwidth).figure()?);
+        }
+        for job in grouped(points, |point| point.nodes) {
+            report.table(&format!("Times of {}", heading(&job)), &side_by_side(&job));
         }
     }
-    shortcut_note(results).iter().for_each(|note| _ = page.paragraph(note));
-    page.heading("Inputs");
-    context.inputs.iter().for_each(|(name, text)| _ = page.paragraph(name).verbatim(text));
-    folder.write("report.html", page.finish())
+    shortcut_note(results).iter().for_each(|note| _ = report.page.paragraph(note));
+    report.page.heading("Decisions");
+    for points in &collectives {
+        let (operation, maps) = (points[0].operation, decision_maps(points));
+        report.figure(&format!("{operation}-decisions"), decision_map(&maps, operation)?);
+        report.table(&format!("Algorithms of {operation}"), &algorithms(&maps));
+    }
+    report.write(folder)
 }

@@ -29,6 +29,11 @@ impl Cell {
         Cell::Text(text.to_string())
     }
 
+    pub(crate) fn joined(items: &[impl ToString]) -> Cell {
+        let texts: Vec<String> = items.iter().map(ToString::to_string).collect();
+        if texts.is_empty() { Cell::Empty } else { Cell::Text(texts.join("; ")) }
+    }
+
     fn is_numeric(&self) -> bool {
         matches!(self, Cell::Quantity(_) | Cell::Integer(_) | Cell::Number(_))
     }

@@ -3,10 +3,9 @@
 use collsim_models::{Bytes, Result};
 use collsim_scenarios::tune::{Gain, Outcome, mean_speed_up};
 
-use crate::html::Page;
 use crate::plot::{decision_map, speed_up_map};
-use crate::sweep::Context;
-use crate::{Cell, Format, OutputFolder, Table};
+use crate::report::Report;
+use crate::{Cell, Context, Format, OutputFolder, Table, counted};
 
 /// One row for each tuned call.
 fn calls(gains: &[Gain]) -> Table {
@@ -105,22 +104,33 @@ pub fn render(outcome: &Outcome, format: Format) -> String {
 
 /// Writes `results.csv`, the heat map, a decision map for each collective, and `report.html`.
 pub fn write(outcome: &Outcome, context: &Context, folder: &OutputFolder) -> Result<()> {
-    folder.write("results.csv", calls(&outcome.gains).render(Format::Csv))?;
-    let mut page = Page::new(context.title);
-    findings(outcome).iter().for_each(|line| _ = page.paragraph(line));
-    page.paragraph("Each gain comes from reading the written files back. Confirm the largest on the cluster before all users get them.");
-    context.warnings.iter().for_each(|warning| _ = page.verbatim(&warning.to_string()));
-    let heat_map = speed_up_map(&outcome.gains)?;
-    folder.write("speed-up.svg", &heat_map)?;
-    page.heading("How to deploy").verbatim(&deployment(outcome));
-    page.heading("Speed-up").figure(&heat_map).table(&summary(&outcome.gains));
-    page.heading("Decisions");
+    let caution = "Each gain comes from reading the written files back. Confirm the largest on the cluster before all users get them.";
+    let mut report =
+        Report::new(context, &[findings(outcome), best_gain(outcome), vec![caution.into()]].concat());
+    report.csv("results", &calls(&outcome.gains));
+    report.page.heading("How to deploy").verbatim(&deployment(outcome)).heading("Speed-up");
+    report
+        .figure("speed-up", speed_up_map(&outcome.gains)?)
+        .table("By collective and job", &summary(&outcome.gains));
+    report.page.heading("Decisions");
     for gains in outcome.gains.chunk_by(|a, b| a.operation == b.operation) {
-        let svg = decision_map(&outcome.maps, gains[0].operation)?;
-        folder.write(&format!("{}-decisions.svg", gains[0].operation), &svg)?;
-        page.figure(&svg);
+        let operation = gains[0].operation;
+        report.figure(&format!("{operation}-decisions"), decision_map(&outcome.maps, operation)?);
     }
-    page.heading("Inputs");
-    context.inputs.iter().for_each(|(name, text)| _ = page.paragraph(name).verbatim(text));
-    folder.write("report.html", page.finish())
+    report.write(folder)
+}
+
+fn best_gain(outcome: &Outcome) -> Vec<String> {
+    let best = outcome.gains.iter().max_by(|a, b| a.speed_up().total_cmp(&b.speed_up()));
+    let describe = |gain: &Gain| {
+        let (Gain { operation, size, algorithms: [before, after], .. }, factor) = (gain, gain.speed_up());
+        let (nodes, change) = (
+            counted(gain.nodes, "node"),
+            if before == after { "other settings of" } else { &format!("{after} instead of") },
+        );
+        format!(
+            "The largest gain is {factor:.2}× for {operation} of {size} on {nodes}, from {change} {before}."
+        )
+    };
+    best.filter(|gain| gain.speed_up() > 1.0).map(describe).into_iter().collect()
 }

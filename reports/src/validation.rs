@@ -11,9 +11,9 @@ use collsim_scenarios::calibration::median;
 use collsim_scenarios::validation::Row;
 
 use crate::comparison::percent;
-use crate::html::Page;
 use crate::plot::{Curve, CurvePlot, Measure, Sample};
-use crate::{Cell, Format, OutputFolder, Table};
+use crate::report::Report;
+use crate::{Cell, Context, Format, OutputFolder, Table};
 
 const MEASUREMENTS: &str = "measurements.csv";
 /// More would make a page that nobody reads.
@@ -134,22 +134,20 @@ fn curve(label: &str, rows: &[Row], time: fn(&Row) -> Option<f64>) -> Option<Cur
 }
 
 fn write_page(rows: &[Row], warnings: &[Diagnostic], folder: &OutputFolder) -> Result<()> {
-    let mut page = Page::new("Measured and predicted");
-    page.paragraph(&summary(rows));
-    warnings.iter().for_each(|warning| _ = page.verbatim(&warning.to_string()));
+    let context = Context { title: "Measured and predicted", warnings, inputs: &[] };
+    let mut report = Report::new(&context, &[summary(rows)]);
     for (number, series) in (1..).zip(rows.chunk_by(|a, b| a.series() == b.series())) {
         let Row { run, collective, node_count, ranks, mpi, .. } = &series[0];
         let title = format!("{collective}, {node_count} x {} ranks", ranks.div_ceil(*node_count));
-        page.heading(&format!("{run}: {title}")).paragraph(mpi);
+        report.page.heading(&format!("{run}: {title}")).paragraph(mpi);
         if series.len() > 1 && number <= MOST_PLOTS {
             let measured = curve("measured", series, |row| Some(row.time_us));
             let curves =
                 measured.into_iter().chain(curve("predicted", series, |row| row.predicted_us)).collect();
-            let svg = CurvePlot { title, measure: Measure::Time, curves }.svg()?;
-            folder.write(&format!("measured-{number}.svg"), &svg)?;
-            page.figure(&svg);
+            let figure = CurvePlot { title, measure: Measure::Time, curves }.figure()?;
+            report.figure(&format!("measured-{number}"), figure);
         }
-        page.table(&table(series));
+        report.page.table(&table(series));
     }
-    folder.write("report.html", page.finish())
+    report.write(folder)
 }

@@ -3,12 +3,13 @@ use std::process::ExitCode;
 
 use clap::Args;
 use collsim_models::{Diagnostic, Machine, Result};
-use collsim_reports::{OutputFolder, comparison};
+use collsim_reports::{Context, OutputFolder, comparison};
 use collsim_scenarios::Scenario;
 use collsim_scenarios::calibration::{Run, compare};
 use collsim_scenarios::measurements::Measurements;
 
 use crate::flags::{CallFlags, EffortFlags, FormatFlag, JobFlags, LibraryFlags};
+use crate::provenance::sources;
 use crate::terminal;
 
 /// Logs, and the flags that say what they do not.
@@ -34,9 +35,12 @@ pub struct Inputs {
 }
 
 impl LogFlags {
+    fn flags(&self) -> Scenario {
+        self.job.scenario().under(&self.call.scenario()).under(&self.library.scenario())
+    }
+
     pub fn read(&self) -> Result<Inputs> {
-        let flags: Scenario =
-            self.job.scenario().under(&self.call.scenario()).under(&self.library.scenario());
+        let flags = self.flags();
         if flags.sizes.is_some() || flags.counts.is_some() {
             return Err(
                 Diagnostic::error("the sizes come from the logs").help("leave out --sizes and --counts")
@@ -76,7 +80,7 @@ pub struct Compare {
     effort: EffortFlags,
     #[command(flatten)]
     format: FormatFlag,
-    /// Also write comparison.csv, SVG plots and report.html into this folder
+    /// Also write comparison.csv, plots and report.html into this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
@@ -97,7 +101,10 @@ impl Compare {
         let late = [comparison.diagnostics.clone(), symptoms].concat();
         terminal::report(&late);
         if let Some(folder) = folder {
-            comparison::write(&comparison, &[measurements.diagnostics, late].concat(), &folder)?;
+            let title = &format!("Predicted and measured on {}", comparison.machine);
+            let (warnings, inputs) =
+                (&[measurements.diagnostics, late].concat(), &sources([&self.logs.flags()]));
+            comparison::write(&comparison, &Context { title, warnings, inputs }, &folder)?;
         }
         let Some(tolerance) = self.tolerance else { return Ok(ExitCode::SUCCESS) };
         let beyond = comparison.runs.iter().filter(|run| 100.0 * run.median_error() > tolerance).count();

@@ -3,14 +3,15 @@ use std::process::ExitCode;
 
 use clap::Args;
 use collsim_models::{Diagnostic, Result};
-use collsim_reports::{OutputFolder, sweep};
-use collsim_scenarios::{Checkpoint, Scenario, Shard};
+use collsim_reports::{Context, OutputFolder, sweep, workload};
+use collsim_scenarios::{Checkpoint, Shard, Sweep};
 use collsim_sim::comm::Detail;
 
 use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags};
+use crate::provenance::sources;
 use crate::terminal;
 
-/// Simulate a sweep over sizes, node counts and variants
+/// Simulate a sweep over sizes, node counts and variants, or a workload
 #[derive(Args)]
 #[command(after_help = "Examples:
   collsim run scenarios/examples/han-rules.ron --out out
@@ -26,7 +27,7 @@ pub struct Run {
     effort: EffortFlags,
     #[command(flatten)]
     format: FormatFlag,
-    /// Also write results.csv, SVG plots and report.html into this folder. An interrupted sweep goes on from it
+    /// Also write results.csv, plots and report.html into this folder. An interrupted sweep goes on from it
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Do one of N parts of the sweep, counted from 1. A last run without it merges them
@@ -47,12 +48,14 @@ impl Run {
             return Err(Diagnostic::error("times need a machine")
                 .help("give --machine; `collsim machine list` shows the presets"));
         }
+        if sweep.has_workload() {
+            return self.time_workload(&sweep, warnings);
+        }
         let cases = sweep.cases()?;
         let trust = collsim_scenarios::calibration::trust(&cases);
         terminal::report(&trust);
         warnings.extend(trust);
-        let inputs = sweep.setups.iter().flat_map(|setup| setup.scenario.inputs()).collect();
-        let folder = self.out.as_deref().map(|path| OutputFolder::create(path, inputs)).transpose()?;
+        let folder = self.folder(&sweep)?;
         let checkpoint = self.out.as_deref().map(|out| Checkpoint::open(out, self.shard)).transpose()?;
         let cases = Checkpoint::share(cases, self.shard);
 
@@ -68,33 +71,64 @@ impl Run {
         }
 
         let printed = terminal::print(&sweep::render(&results, self.format.get()));
-        let interrupted = format!("interrupted: {} of {} points are missing", results.missing, cases.len());
-        let late = [
-            results.hazards(),
-            Vec::from_iter((results.missing > 0).then(|| Diagnostic::warning(interrupted))),
-        ]
-        .concat();
-        terminal::report(&late);
+        let status = conclude(&mut warnings, results.hazards(), results.missing, cases.len());
         if let Some(folder) = folder {
-            warnings.extend(late);
-            let title = sweep.title.as_deref().unwrap_or("collsim results");
-            sweep::write(
-                &results,
-                &sweep::Context { title, warnings: &warnings, inputs: &sources(&sweep.setups[0].scenario) },
-                &folder,
-            )?;
+            with_context(&sweep, &warnings, |context| sweep::write(&results, context, &folder))?;
         }
         checkpoint.filter(|_| results.missing == 0).into_iter().for_each(Checkpoint::delete);
-        printed.map(|()| if results.missing > 0 { ExitCode::from(130) } else { ExitCode::SUCCESS })
+        printed.map(|()| status)
+    }
+
+    fn time_workload(&self, sweep: &Sweep, mut warnings: Vec<Diagnostic>) -> Result<ExitCode> {
+        if self.shard.is_some() {
+            return Err(Diagnostic::error("a workload has no shards").help("give each run other --nodes"));
+        }
+        let jobs = sweep.jobs()?;
+        let cases = Vec::from_iter(jobs.iter().flat_map(|job| job.cases()).map(|(case, _)| case));
+        let trust = collsim_scenarios::calibration::trust(&cases);
+        terminal::report(&trust);
+        warnings.extend(trust);
+        let folder = self.folder(sweep)?;
+
+        let effort = self.effort.effort(jobs.len())?;
+        terminal::catch_interrupt(&effort);
+        let bar = terminal::progress_bar(jobs.len());
+        let timings = collsim_scenarios::workload::run(&jobs, &effort, move || bar.inc(1))?;
+
+        let printed = terminal::print(&workload::render(&timings, self.format.get()));
+        let hazards = timings.iter().flat_map(|timing| timing.warnings()).collect();
+        let status = conclude(&mut warnings, hazards, jobs.len() - timings.len(), jobs.len());
+        if let Some(folder) = folder.filter(|_| !timings.is_empty()) {
+            with_context(sweep, &warnings, |context| workload::write(&timings, context, &folder))?;
+        }
+        printed.map(|()| status)
+    }
+
+    fn folder(&self, sweep: &Sweep) -> Result<Option<OutputFolder>> {
+        let inputs = sweep.setups.iter().flat_map(|setup| setup.scenario.inputs()).collect();
+        self.out.as_deref().map(|path| OutputFolder::create(path, inputs)).transpose()
     }
 }
 
-/// The command line and the scenario file.
-pub fn sources(scenario: &Scenario) -> Vec<(String, String)> {
-    let arguments: Vec<String> =
-        std::env::args_os().skip(1).map(|argument| argument.display().to_string()).collect();
-    let command =
-        format!("collsim {}", shlex::try_join(arguments.iter().map(String::as_str)).unwrap_or_default());
-    let file = scenario.source.iter().map(|source| (source.path.display().to_string(), source.text.clone()));
-    [(format!("Command (version {})", env!("CARGO_PKG_VERSION")), command)].into_iter().chain(file).collect()
+/// Reports what the simulations turned up, adds it to `warnings`, and returns the exit status.
+fn conclude(
+    warnings: &mut Vec<Diagnostic>,
+    mut late: Vec<Diagnostic>,
+    missing: usize,
+    all: usize,
+) -> ExitCode {
+    let interrupted = || Diagnostic::warning(format!("interrupted: {missing} of {all} points are missing"));
+    late.extend((missing > 0).then(interrupted));
+    terminal::report(&late);
+    warnings.extend(late);
+    if missing > 0 { ExitCode::from(130) } else { ExitCode::SUCCESS }
+}
+
+fn with_context(
+    sweep: &Sweep,
+    warnings: &[Diagnostic],
+    write: impl FnOnce(&Context) -> Result<()>,
+) -> Result<()> {
+    let inputs = &sources(sweep.setups.iter().map(|setup| &setup.scenario));
+    write(&Context { title: sweep.title.as_deref().unwrap_or("collsim results"), warnings, inputs })
 }

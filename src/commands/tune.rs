@@ -4,14 +4,13 @@ use std::sync::atomic::Ordering;
 
 use clap::Args;
 use collsim_models::{Diagnostic, Result};
-use collsim_reports::sweep::Context;
-use collsim_reports::{OutputFolder, tune};
+use collsim_reports::{Context, OutputFolder, tune};
 use collsim_scenarios::Shard;
 use collsim_scenarios::fields::List;
 use collsim_scenarios::tune::{Options, Tuner};
 
-use super::run::sources;
 use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags};
+use crate::provenance::sources;
 use crate::terminal;
 
 /// Search for the fastest safe rules and parameters, and write them as files to deploy
@@ -69,7 +68,7 @@ impl Tune {
                 "tuning starts from one configuration, and the scenario has variants",
             ));
         };
-        let inputs = sources(&scenario);
+        let inputs = sources([&scenario]);
         let options = Options {
             commutative_only: self.commutative_only,
             margin: f64::from(self.margin) / 100.0,

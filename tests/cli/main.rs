@@ -4,10 +4,12 @@ mod calibration;
 mod jobs;
 mod jobs_real_slurm;
 mod machines;
+mod reports;
 mod rules;
 mod simulation;
 mod tune;
 mod tune_real_mpi;
+mod workloads;
 
 use std::fs;
 use std::path::Path;

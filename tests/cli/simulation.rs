@@ -52,7 +52,9 @@ fn every_example_runs_without_a_warning() {
         .map(|entry| entry.unwrap().file_name().into_string().unwrap())
         .filter(|name| name.ends_with(".ron"))
     {
-        let outcome = Folder::with(&[]).run(&format!("run $ROOT/scenarios/examples/{name} --sizes 1M"));
+        let is_workload = ["solver.ron", "training-step.ron"].contains(&&*name);
+        let flags = if is_workload { "" } else { "--sizes 1M" };
+        let outcome = Folder::with(&[]).run(&format!("run $ROOT/scenarios/examples/{name} {flags}"));
         let others = outcome
             .stderr
             .lines()

@@ -6,11 +6,14 @@ use collsim_models::{Bytes, Rate, Result, Time};
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
+use plotters::style::text_anchor::HPos;
 
-use super::{COLOURS, Canvas, Drawn, FONT, WIDTH, svg};
+use super::{COLOURS, Canvas, Drawn, FONT, Figure, WIDTH, rounded, size_exponent, write};
 
 const CHART_HEIGHT: u32 = 500;
 const LEGEND_ROW: u32 = 24;
+/// Radii, so that the dots of later curves leave a rim of the earlier ones.
+const DOTS: [u32; 3] = [4, 3, 2];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
@@ -20,6 +23,8 @@ pub enum Measure {
     BusBandwidth,
     /// Predicted over measured, as dots on a logarithmic axis.
     Ratio,
+    /// Another variant's time over this one's, on a logarithmic axis.
+    SpeedUp,
 }
 
 #[derive(Clone, Debug)]
@@ -78,11 +83,6 @@ fn extent(values: impl Iterator<Item = f64>) -> (f64, f64) {
     values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1.0))
 }
 
-/// An empty message stands one doubling before a single byte.
-fn size_exponent(size: Bytes) -> f64 {
-    (size.0 as f64).max(0.5).log2()
-}
-
 fn size_axis((least, most): (f64, f64)) -> Axis {
     let step = ((most - least) / 11.0).ceil().max(1.0) as usize;
     Axis {
@@ -101,7 +101,7 @@ fn time_axis((least, most): (f64, f64)) -> Axis {
         ticks: decades
             .flat_map(|decade| multiples.iter().map(move |k| f64::from(decade) + k.log10()))
             .collect(),
-        label: |exponent| format!("{:.1}", Time::from_us(10f64.powf(exponent))).replace("us", "µs"),
+        label: |exponent| rounded(Time::from_us(10f64.powf(exponent))),
     }
 }
 
@@ -122,15 +122,39 @@ fn ratio_axis((least, most): (f64, f64)) -> Axis {
     }
 }
 
+fn speed_up_axis((least, most): (f64, f64)) -> Axis {
+    let (least, most) = (least.min(-0.03), most.max(0.03));
+    let factors: &[f64] = match most - least {
+        ..0.25 => &[1.0, 1.05, 1.1, 1.2, 1.3, 1.4, 1.5],
+        ..0.7 => &[1.0, 1.25, 1.5, 2.0, 3.0, 4.0],
+        ..2.0 => &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0],
+        _ => &[1.0, 3.0, 10.0, 30.0, 100.0, 1000.0],
+    };
+    let margin = 0.05 * (most - least);
+    Axis {
+        range: least - margin..most + margin,
+        ticks: factors.iter().flat_map(|factor| [-factor.log10(), factor.log10()]).skip(1).collect(),
+        label: |exponent| match (100.0 * 10f64.powf(exponent.abs())).round() / 100.0 {
+            1.0 => "equal".into(),
+            factor => format!("{factor}× {}", if exponent > 0.0 { "faster" } else { "slower" }),
+        },
+    }
+}
+
 impl CurvePlot {
-    pub fn svg(&self) -> Result<String> {
+    pub fn figure(&self) -> Result<Figure> {
         let marks = self.curves.iter().flat_map(|curve| &curve.samples).any(|sample| sample.switches);
-        let legend_rows = self.curves.len() as u32 + u32::from(marks);
-        svg((WIDTH, CHART_HEIGHT + LEGEND_ROW * legend_rows + 12), |canvas| {
+        let legend_rows = self.shown().count() as u32 + u32::from(marks);
+        Figure::new((WIDTH, CHART_HEIGHT + LEGEND_ROW * legend_rows + 12), |canvas| {
             let (chart, legend) = canvas.split_vertically(CHART_HEIGHT);
             self.draw_chart(&chart)?;
             self.draw_legend(&legend, marks)
         })
+    }
+
+    /// An empty curve still takes its style, so that the others look the same in every plot.
+    fn shown(&self) -> impl Iterator<Item = (usize, &Curve)> {
+        self.curves.iter().enumerate().filter(|(_, curve)| !curve.samples.is_empty())
     }
 
     fn position(&self, sample: &Sample) -> (f64, f64) {
@@ -152,6 +176,7 @@ impl CurvePlot {
             Measure::Time => (time_axis(values), "time"),
             Measure::BusBandwidth => (bandwidth_axis(values), "bus bandwidth"),
             Measure::Ratio => (ratio_axis(values), "error of the prediction"),
+            Measure::SpeedUp => (speed_up_axis(values), ""),
         };
         let mut chart = ChartBuilder::on(canvas)
             .caption(&self.title, (FONT, 24))
@@ -168,14 +193,18 @@ impl CurvePlot {
             .x_desc("message size")
             .y_desc(y_name)
             .draw()?;
-        for (number, curve) in self.curves.iter().enumerate() {
+        if matches!(self.measure, Measure::Ratio | Measure::SpeedUp) {
+            let sizes = chart.x_range();
+            chart.draw_series(LineSeries::new([(sizes.start, 0.0), (sizes.end, 0.0)], BLACK.mix(0.5)))?;
+        }
+        for (number, curve) in self.shown() {
             let points: Vec<_> = self.drawable(curve).map(|sample| self.position(sample)).collect();
             let (colour, dash) = line_style(number);
             if self.measure != Measure::Ratio {
                 chart.draw_series(DashedLineSeries::new(points.clone(), dash, 6, colour.stroke_width(2)))?;
             }
             chart.draw_series(
-                points.iter().map(|&point| Circle::new(point, [4, 3, 2][number % 3], colour.filled())),
+                points.iter().map(|&point| Circle::new(point, DOTS[number % 3], colour.filled())),
             )?;
             let switches = self.drawable(curve).filter(|sample| sample.switches);
             chart.draw_series(switches.map(|sample| {
@@ -187,16 +216,20 @@ impl CurvePlot {
 
     fn draw_legend(&self, canvas: &Canvas, marks: bool) -> Drawn {
         let middle = |row: usize| (row as u32 * LEGEND_ROW + LEGEND_ROW / 2) as i32;
-        let label =
-            |row: usize, text: &str| canvas.draw(&Text::new(text, (170, middle(row) - 7), (FONT, 18)));
-        for (row, curve) in self.curves.iter().enumerate() {
-            let ((colour, dash), ends) = (line_style(row), [(118, middle(row)), (158, middle(row))]);
+        let label = |row: usize, text: &str| write(canvas, text, (170, middle(row)), 18, HPos::Left);
+        for (row, (number, curve)) in self.shown().enumerate() {
+            let ((colour, dash), ends) = (line_style(number), [(118, middle(row)), (158, middle(row))]);
             canvas.draw(&plotters::element::DashedPathElement::new(ends, dash, 6, colour.stroke_width(3)))?;
+            canvas.draw(&Circle::new((138, middle(row)), DOTS[number % 3], colour.filled()))?;
             label(row, &curve.label)?;
         }
         if marks {
-            canvas.draw(&Circle::new((138, middle(self.curves.len())), 7, BLACK.mix(0.6).stroke_width(2)))?;
-            label(self.curves.len(), "first size with another algorithm")?;
+            canvas.draw(&Circle::new(
+                (138, middle(self.shown().count())),
+                7,
+                BLACK.mix(0.6).stroke_width(2),
+            ))?;
+            label(self.shown().count(), "first size with another algorithm")?;
         }
         Ok(())
     }

@@ -4,9 +4,9 @@ use collsim_models::{Bytes, Result};
 use collsim_scenarios::rules_diff::{DecisionMap, Row};
 use collsim_sim::Operation;
 use plotters::prelude::*;
-use plotters::style::text_anchor::{HPos, Pos, VPos};
+use plotters::style::text_anchor::HPos;
 
-use super::{COLOURS, Canvas, Drawn, FONT, WIDTH, svg};
+use super::{COLOURS, Canvas, Drawn, Figure, WIDTH, size_exponent, write};
 
 const LEFT: i32 = 150;
 const RIGHT: i32 = WIDTH as i32 - 40;
@@ -16,22 +16,22 @@ const AXIS: i32 = 64;
 /// Characters in a line of the legend.
 const LEGEND_WIDTH: usize = 92;
 
-/// The SVG for one collective: a panel for each map, and one legend. Areas are numbered as well as coloured.
-pub fn decision_map(maps: &[DecisionMap], operation: Operation) -> Result<String> {
+/// For one collective: a panel for each map, and one legend. Areas are numbered as well as coloured.
+pub fn decision_map(maps: &[DecisionMap], operation: Operation) -> Result<Figure> {
     let panels: Vec<Vec<_>> =
         maps.iter().map(|map| map.rows.iter().filter(|row| row.operation == operation).collect()).collect();
     let runs = || panels.iter().flatten().flat_map(|row| &row.runs);
     let mut algorithms = distinct(runs().map(|run| &*run.value));
     let families = distinct(algorithms.iter().copied().map(top_of));
     algorithms.sort_by_key(|algorithm| families.iter().position(|&family| family == top_of(algorithm)));
-    let least = runs().map(|run| exponent(run.first)).fold(f64::MAX, f64::min);
-    let most = runs().map(|run| exponent(run.last)).fold(least, f64::max);
+    let least = runs().map(|run| size_exponent(run.first)).fold(f64::MAX, f64::min);
+    let most = runs().map(|run| size_exponent(run.last)).fold(least, f64::max);
     let plot = Plot { algorithms, families, least, most };
 
     let panel_height = |rows: &[&Row<String>]| TITLE + ROW * rows.len() as i32 + AXIS;
     let legend_rows: usize = plot.algorithms.iter().map(|algorithm| wrapped(algorithm).len()).sum();
     let height = panels.iter().map(|rows| panel_height(rows)).sum::<i32>() + ROW * legend_rows as i32 + 16;
-    svg((WIDTH, height as u32), |canvas| {
+    Figure::new((WIDTH, height as u32), |canvas| {
         let mut top = 0;
         for (map, rows) in maps.iter().zip(&panels) {
             write(
@@ -56,14 +56,6 @@ fn distinct<'t>(texts: impl Iterator<Item = &'t str>) -> Vec<&'t str> {
 /// `han simple` of `han simple (tuned ring)`.
 fn top_of(algorithm: &str) -> &str {
     algorithm.split_once(" (").map_or(algorithm, |(top, _)| top)
-}
-
-fn exponent(size: Bytes) -> f64 {
-    (size.0 as f64).max(0.5).log2()
-}
-
-pub(super) fn write(canvas: &Canvas, text: &str, at: (i32, i32), size: u32, side: HPos) -> Drawn {
-    canvas.draw(&Text::new(text, at, TextStyle::from((FONT, size)).pos(Pos::new(side, VPos::Center))))
 }
 
 /// Breaks a list of algorithms after its commas.
@@ -120,11 +112,11 @@ impl Plot<'_> {
                 17,
                 HPos::Right,
             )?;
-            let ends = row.runs.iter().skip(1).map(|next| self.x(exponent(next.first))).chain([RIGHT]);
+            let ends = row.runs.iter().skip(1).map(|next| self.x(size_exponent(next.first))).chain([RIGHT]);
             for (run, right) in row.runs.iter().zip(ends) {
                 let algorithm =
                     self.algorithms.iter().position(|&known| known == run.value).unwrap_or_default();
-                self.draw_area(canvas, algorithm, self.x(exponent(run.first)), right, top)?;
+                self.draw_area(canvas, algorithm, self.x(size_exponent(run.first)), right, top)?;
             }
         }
         let bottom = top + ROW * rows.len() as i32;

@@ -1,23 +1,26 @@
-//! SVG plots, and the look that they share.
+//! Plots, and the look that they share.
 
+mod bars;
 mod curves;
 mod decisions;
+mod figure;
 mod speed_ups;
 
-use std::sync::Once;
-
-use collsim_models::{Diagnostic, Result};
+pub use bars::{Bar, BarPlot};
+use collsim_models::{Bytes, Time};
 pub use curves::{Curve, CurvePlot, Measure, Sample};
 pub use decisions::decision_map;
-use plotters::coord::Shift;
+pub use figure::Figure;
+use figure::{Canvas, Drawn};
 use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 pub use speed_ups::speed_up_map;
 
-pub const FONT: &str = "sans-serif";
-pub const WIDTH: u32 = 960;
+const FONT: &str = "sans-serif";
+const WIDTH: u32 = 960;
 
 /// Okabe and Ito's palette, which stays distinct with any colour blindness.
-pub const COLOURS: [RGBColor; 8] = [
+const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
@@ -28,21 +31,20 @@ pub const COLOURS: [RGBColor; 8] = [
     RGBColor(240, 228, 66),
 ];
 
-pub type Canvas<'a> = DrawingArea<SVGBackend<'a>, Shift>;
-pub type Drawn = std::result::Result<(), DrawingAreaErrorKind<std::io::Error>>;
+fn write(canvas: &Canvas, text: &str, at: (i32, i32), size: u32, side: HPos) -> Drawn {
+    canvas.draw(&Text::new(text, at, TextStyle::from((FONT, size)).pos(Pos::new(side, VPos::Center))))
+}
 
-/// Runs `draw` on a white canvas and returns the SVG.
-pub fn svg(size: (u32, u32), draw: impl FnOnce(&Canvas) -> Drawn) -> Result<String> {
-    // Only to measure text, so that no system font is needed; the viewer draws it in its own.
-    static FONT_LOADED: Once = Once::new();
-    FONT_LOADED
-        .call_once(|| _ = plotters::style::register_font(FONT, FontStyle::Normal, dejavu::sans::regular()));
-    let mut text = String::new();
-    let drawn = {
-        let canvas = SVGBackend::with_string(&mut text, size).into_drawing_area();
-        canvas.fill(&WHITE).and_then(|()| draw(&canvas)).and_then(|()| canvas.present())
-    };
-    drawn.map_err(|cause| Diagnostic::error(format!("cannot draw the plot: {cause}")))?;
-    // XML has no way to hold most control characters.
-    Ok(text.replace(|c: char| c.is_control() && c != '\n', " "))
+/// An empty message stands one doubling before a single byte.
+fn size_exponent(size: Bytes) -> f64 {
+    (size.0 as f64).max(0.5).log2()
+}
+
+/// To three figures.
+pub(crate) fn rounded(time: Time) -> String {
+    if time == Time::ZERO {
+        return "0".into();
+    }
+    let decimals = 2 - time.0.checked_ilog10().unwrap_or(0).min(14) as usize % 3;
+    format!("{time:.decimals$}").replace("us", "µs")
 }

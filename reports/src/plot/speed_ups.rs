@@ -7,8 +7,7 @@ use collsim_scenarios::tune::Gain;
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
-use super::decisions::write;
-use super::{COLOURS, WIDTH, svg};
+use super::{COLOURS, Figure, WIDTH, write};
 
 const LEFT: i32 = 190;
 const RIGHT: i32 = WIDTH as i32 - 20;
@@ -29,7 +28,7 @@ fn shade(gain: &Gain) -> RGBAColor {
 }
 
 /// One row for each collective and job. `gains` are in that order.
-pub fn speed_up_map(gains: &[Gain]) -> Result<String> {
+pub fn speed_up_map(gains: &[Gain]) -> Result<Figure> {
     let sizes = Vec::from_iter(BTreeSet::from_iter(gains.iter().map(|gain| gain.size)));
     let x = |column: usize| LEFT + (RIGHT - LEFT) * column as i32 / sizes.len() as i32;
     let panels: Vec<Vec<&[Gain]>> = gains
@@ -37,7 +36,7 @@ pub fn speed_up_map(gains: &[Gain]) -> Result<String> {
         .map(|panel| panel.chunk_by(|a, b| a.nodes == b.nodes).collect())
         .collect();
     let bottom = TOP + panels.iter().map(|rows| ROW * rows.len() as i32 + GAP).sum::<i32>();
-    svg((WIDTH, bottom as u32 + 56), |canvas| {
+    Figure::new((WIDTH, bottom as u32 + 56), |canvas| {
         write(canvas, "Speed-up over the starting configuration", (WIDTH as i32 / 2, 20), 24, HPos::Center)?;
         write(canvas, "nodes", (LEFT - 6, TOP - 12), 15, HPos::Right)?;
         let ticks = sizes.iter().enumerate().step_by(sizes.len().div_ceil(10));

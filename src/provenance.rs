@@ -1,0 +1,51 @@
+//! What a report holds so that its reader can reproduce it.
+
+use std::path::{Path, PathBuf};
+
+use collsim_models::diagnostic::read_lines;
+use collsim_scenarios::Scenario;
+
+/// A longer file is only named.
+const MAX_QUOTED_BYTES: usize = 256 << 10;
+
+/// The name and text of the command line and of the files that the scenarios name, each once.
+pub fn sources<'s>(scenarios: impl IntoIterator<Item = &'s Scenario>) -> Vec<(String, String)> {
+    let arguments =
+        Vec::from_iter(std::env::args_os().skip(1).map(|argument| argument.display().to_string()));
+    let command = shlex::try_join(arguments.iter().map(String::as_str)).unwrap_or_default();
+    let mut all =
+        vec![(format!("Command (version {})", env!("CARGO_PKG_VERSION")), format!("collsim {command}"))];
+    let is_from_env = arguments.iter().any(|argument| argument == "--from-env");
+    for scenario in scenarios {
+        let variables = scenario.env.iter().map(|(name, value)| format!("{name}={value}\n"));
+        for source in files(scenario).chain(is_from_env.then(|| ("Environment".into(), variables.collect())))
+        {
+            if !all.contains(&source) {
+                all.push(source);
+            }
+        }
+    }
+    all
+}
+
+fn files(scenario: &Scenario) -> impl Iterator<Item = (String, String)> {
+    let source =
+        scenario.source.iter().map(|source| (source.path.display().to_string(), source.text.clone()));
+    let rules = [&scenario.han_rules, &scenario.tuned_rules, &scenario.ml_config].into_iter().flatten();
+    let whole = scenario.machine.iter().map(PathBuf::from).chain(rules.chain(&scenario.mca_files).cloned());
+    // A job script may also hold tokens and passwords, and a report is made to be passed on.
+    let is_setting = |line: &str| {
+        ["OMPI_MCA_", "NCCL_", "CUDA_VISIBLE_DEVICES", "-mca "].iter().any(|mark| line.contains(mark))
+    };
+    let scripts =
+        scenario.env_files.iter().filter_map(move |path| quote(path, " (its settings)", is_setting));
+    source.chain(whole.filter_map(|path| quote(&path, "", |_| true))).chain(scripts)
+}
+
+fn quote(path: &Path, remark: &str, keeps: impl Fn(&str) -> bool) -> Option<(String, String)> {
+    // A pipe has been read already, and would wait for ever.
+    let text = path.is_file().then(|| read_lines(path).ok())??;
+    let text: String = text.split_inclusive('\n').filter(|line| keeps(line)).collect();
+    let text = if text.len() > MAX_QUOTED_BYTES { "(too long to quote)".into() } else { text };
+    Some((format!("{}{remark}", path.display()), text))
+}
