@@ -1,10 +1,13 @@
 //! The flags that commands share. Each group becomes a scenario that overrides the file's.
 
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
 use clap::Args;
 use collsim_models::binding::{GpuBind, Mask};
+use collsim_models::conditions::{Late, Part, Slow};
+use collsim_models::machine::Detours;
+use collsim_models::random::{Distribution, Share};
 use collsim_models::{Buffers, Diagnostic, MapBy, Result};
 use collsim_reports::Format;
 use collsim_scenarios::fields::{Counts, Datatype, List, Named, SizeRange};
@@ -23,6 +26,8 @@ pub struct ScenarioFlags {
     call: CallFlags,
     #[command(flatten)]
     library: LibraryFlags,
+    #[command(flatten)]
+    what_if: WhatIfFlags,
 }
 
 impl ScenarioFlags {
@@ -32,7 +37,7 @@ impl ScenarioFlags {
 
     /// Without reading the libraries' files. Never empty.
     pub fn variants(&self) -> Result<Vec<Scenario>> {
-        Ok(self.file()?.resolve(&self.flags()))
+        self.file()?.sweep(&self.flags())
     }
 
     fn file(&self) -> Result<Scenario> {
@@ -40,7 +45,11 @@ impl ScenarioFlags {
     }
 
     fn flags(&self) -> Scenario {
-        self.job.scenario().under(&self.call.scenario()).under(&self.library.scenario())
+        self.job
+            .scenario()
+            .under(&self.call.scenario())
+            .under(&self.library.scenario())
+            .under(&self.what_if.scenario())
     }
 }
 
@@ -128,7 +137,7 @@ pub struct CallFlags {
     /// Whose meaning of size and time applies [default: nccl-tests for NCCL, else completion]
     #[arg(long, value_name = "completion|osu|imb|nccl-tests")]
     benchmark: Option<Named<Benchmark>>,
-    /// Seed of the machine's noise [default: 0]
+    /// Seed of all that is random [default: 0]
     #[arg(long, value_name = "S")]
     seed: Option<u64>,
 }
@@ -214,6 +223,56 @@ impl LibraryFlags {
             ..Scenario::default()
         }
     }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What if")]
+struct WhatIfFlags {
+    /// A value of the machine, or several to sweep: node.nic.rate=200Gb/s,400Gb/s
+    #[arg(long, value_name = "KEY=V[,V..]", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    /// System noise on every core: "25us every 1ms", "exponential(100us) every 10ms"
+    #[arg(long, value_name = "TIME every PERIOD")]
+    noise: Vec<List<Detours>>,
+    /// Ranks that arrive late: rank:5=100us, or all of them: "uniform(0, 50us)"
+    #[arg(long, value_name = "[PART=]TIME")]
+    late: Vec<List<Late>>,
+    /// A part at a share of its speed: rank:5=50%, gpu:3/0=80%, nic:3/0=25%, link:leaf0/spine1=10%
+    #[arg(long, value_name = "PART=SPEED")]
+    slow: Vec<List<Slow>>,
+    /// A part that traffic has to avoid: nic:3/0, link:leaf0/spine1, switch:spine1
+    #[arg(long, value_name = "PART", alias = "fail")]
+    failed: Vec<List<Part>>,
+    /// What other jobs take of each link between switches: 30%, "uniform(0%, 60%)"
+    #[arg(long, value_name = "SHARE")]
+    background: Option<Distribution<Share>>,
+    /// Give the job random nodes from among the machine's first N
+    #[arg(long, value_name = "N")]
+    scattered_over: Option<u32>,
+    /// Runs of each point, for its median and 99th percentile [default: 20 if any of these is random]
+    #[arg(long, value_name = "N")]
+    repeats: Option<NonZeroU32>,
+}
+
+impl WhatIfFlags {
+    fn scenario(&self) -> Scenario {
+        Scenario {
+            set: self.set.clone(),
+            noise: joined(&self.noise),
+            late: joined(&self.late),
+            slow: joined(&self.slow),
+            failed: joined(&self.failed),
+            background: self.background.clone(),
+            scattered_over: self.scattered_over,
+            repeats: self.repeats,
+            ..Scenario::default()
+        }
+    }
+}
+
+/// The items of a flag that may be given several times.
+fn joined<T: Clone>(lists: &[List<T>]) -> Option<List<T>> {
+    (!lists.is_empty()).then(|| List(lists.iter().flat_map(|List(items)| items.clone()).collect()))
 }
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 pub mod binding;
 pub mod cluster;
+pub mod conditions;
 pub mod costs;
 pub mod diagnostic;
 pub mod document;
@@ -10,11 +11,13 @@ pub mod hostlist;
 pub mod import;
 pub mod machine;
 pub mod placement;
+pub mod random;
 pub mod transport;
 pub mod units;
 
 pub use binding::Binding;
 pub use cluster::Cluster;
+pub use conditions::Conditions;
 pub use diagnostic::{Diagnostic, Result, Severity};
 pub use machine::Machine;
 pub use placement::{MapBy, Placement, Rank};

@@ -1,16 +1,27 @@
-//! The results of `explain`: the decisions of each call as a tree.
+//! The results of `explain`: the decisions of each call as a tree, and its diagnosis.
 
 use collsim_models::Bytes;
 use collsim_scenarios::Point;
+use collsim_scenarios::diagnosis::Diagnosis;
 use collsim_sim::comm::Decision;
 use serde_json::{Value, json};
 
-use crate::{Cell, Format, Table};
+use crate::{Cell, Format, Table, diagnosis};
 
-/// Without `timed`, the points come from a job with no machine and their times mean nothing.
-pub fn render(points: &[Point], timed: bool, format: Format) -> String {
+/// Without `diagnoses`, the points come from a job with no machine and their times mean nothing.
+pub fn render(points: &[Point], diagnoses: Option<&[Option<Diagnosis>]>, format: Format) -> String {
+    let timed = diagnoses.is_some();
+    let all = points
+        .iter()
+        .enumerate()
+        .map(|(position, point)| (point, diagnoses.and_then(|all| all[position].as_ref())));
     match format {
-        Format::Table => points.iter().map(|point| tree(point, timed)).collect::<Vec<_>>().join("\n"),
+        Format::Table => {
+            let section = |(point, found): (_, Option<_>)| {
+                tree(point, timed) + &found.map(diagnosis::text).unwrap_or_default()
+            };
+            all.map(section).collect::<Vec<_>>().join("\n")
+        }
         Format::Csv => {
             let columns = ["variant", "call", "nodes", "call_bytes"];
             let rows = points.iter().flat_map(|point| {
@@ -24,7 +35,9 @@ pub fn render(points: &[Point], timed: bool, format: Format) -> String {
             });
             Table::new(columns.into_iter().chain(COLUMNS), rows).render(format)
         }
-        Format::Json => format!("{:#}\n", points.iter().map(|point| object(point, timed)).collect::<Value>()),
+        Format::Json => {
+            format!("{:#}\n", all.map(|(point, found)| object(point, timed, found)).collect::<Value>())
+        }
     }
 }
 
@@ -47,6 +60,9 @@ fn tree(point: &Point, timed: bool) -> String {
     );
     if let Some(time) = point.time.filter(|_| timed) {
         text += &format!(", {time:.2} on {machine}");
+    }
+    if let Some(all) = point.percentiles {
+        text += &format!(" (the median of {} repeats, seed {})", all.repeats, all.median_seed);
     }
     text.push('\n');
     if record.decisions.is_empty() {
@@ -103,7 +119,7 @@ fn decisions(point: &Point, timed: bool) -> Table {
     Table::new(COLUMNS, depth_first(&point.record.decisions, None, 0).into_iter().map(row))
 }
 
-fn object(point: &Point, timed: bool) -> Value {
+fn object(point: &Point, timed: bool, found: Option<&Diagnosis>) -> Value {
     json!({
         "variant": point.variant,
         "collective": point.operation.to_string(),
@@ -113,6 +129,7 @@ fn object(point: &Point, timed: bool) -> Value {
         "time_us": point.time.filter(|_| timed).map(|time| time.as_us()),
         "messages": point.record.messages,
         "decisions": decisions(point, timed).json(),
+        "diagnosis": found.map(diagnosis::json),
         "hazards": point.record.hazards.iter().map(ToString::to_string).collect::<Vec<_>>(),
     })
 }

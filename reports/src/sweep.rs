@@ -6,7 +6,7 @@ use collsim_scenarios::{Point, Results};
 
 use crate::plot::{Curve, CurvePlot, Measure, Sample, decision_map};
 use crate::report::Report;
-use crate::{Cell, Context, Format, OutputFolder, Table, conclusions, counted, grouped};
+use crate::{Cell, Context, Format, OutputFolder, Table, conclusions, counted, grouped, percentiles};
 
 pub(crate) const SHORTCUT_NOTE: &str = "~ a shortcut was used; --exact simulates every event";
 
@@ -14,8 +14,12 @@ pub fn render(results: &Results, format: Format) -> String {
     if format != Format::Table {
         return records(results).render(format);
     }
-    let section =
-        |points: &Vec<&Point>| format!("{}\n{}", heading(points), side_by_side(points).render(Format::Table));
+    let section = |points: &Vec<&Point>| {
+        let table = side_by_side(points);
+        let spread = percentiles::table(points)
+            .map(|table| format!("\n{}{}\n", table.render(Format::Table), percentiles::NOTE));
+        format!("{}\n{}{}", heading(points), table.render(Format::Table), spread.unwrap_or_default())
+    };
     let jobs = grouped(&Vec::from_iter(&results.points), |point| (point.operation, point.nodes));
     jobs.iter()
         .map(section)
@@ -47,7 +51,10 @@ fn records(results: &Results) -> Table {
     };
     let columns = "variant machine library benchmark collective nodes ranks bytes time_us algbw_gb_s busbw_gb_s \
                    messages algorithm shortcuts hazards";
-    Table::new(columns.split(' '), results.points.iter().map(row))
+    percentiles::extend_records(
+        Table::new(columns.split(' '), results.points.iter().map(row)),
+        &results.points,
+    )
 }
 
 pub(crate) fn microseconds(time: Option<Time>) -> Cell {

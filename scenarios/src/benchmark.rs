@@ -1,6 +1,6 @@
 //! What each benchmark means by a size and by a time.
 
-use collsim_models::{Bytes, Rank, Time};
+use collsim_models::{Bytes, Cluster, Rank, Time};
 use collsim_sim::Collective::{self, *};
 use collsim_sim::comm::{Call, Collectives, Comm, Finished, Task, WorldCall};
 use collsim_sim::engine::Program;
@@ -56,6 +56,7 @@ pub(crate) fn bus_factor(collective: Collective, ranks: u32) -> f64 {
 /// One timed call, and what the benchmark runs before it.
 pub(crate) struct Timed<'a> {
     pub library: &'a dyn Collectives,
+    pub cluster: &'a Cluster,
     pub call: &'a WorldCall,
     pub method: Method,
 }
@@ -74,6 +75,10 @@ impl Method {
     fn has_barrier(&self, call: &WorldCall) -> bool {
         matches!(self.benchmark, Benchmark::Osu | Benchmark::Imb)
             && call.spec().operation.collective != Pingpong
+    }
+
+    fn is_one_call(&self, call: &WorldCall) -> bool {
+        self.earlier_calls == 0 && !self.has_barrier(call)
     }
 
     /// How long each rank spent in the timed call.
@@ -121,7 +126,7 @@ pub(crate) fn mean(times: &[Time]) -> Time {
 impl Program for Timed<'_> {
     fn run<'a>(&'a self, comm: Comm<'a>) -> Task<'a> {
         let method = &self.method;
-        if method.earlier_calls == 0 && !method.has_barrier(self.call) {
+        if method.is_one_call(self.call) {
             return self.library.call(comm, self.call.arguments(comm.rank()));
         }
         Box::pin(async move {
@@ -132,11 +137,13 @@ impl Program for Timed<'_> {
                 }
                 self.library.call(comm.unrecorded(), Call::barrier()).await;
             }
-            for _ in 0..method.earlier_calls {
+            for call in 0..method.earlier_calls {
+                comm.compute(self.cluster.lateness(comm.rank(), call)).await;
                 self.library.call(comm.unrecorded(), self.call.arguments(comm.rank())).await;
                 comm.compute(method.overhead).await;
             }
             comm.start_timer();
+            comm.compute(self.cluster.lateness(comm.rank(), method.earlier_calls)).await;
             if method.has_barrier(self.call) {
                 comm.compute(method.overhead).await;
             }
@@ -149,6 +156,8 @@ impl Program for Timed<'_> {
     }
 
     fn start(&self, rank: Rank) -> Time {
-        self.method.overhead + self.method.skew.map_or(Time::ZERO, |skew| skew.of(rank))
+        let late =
+            if self.method.is_one_call(self.call) { self.cluster.lateness(rank, 0) } else { Time::ZERO };
+        late + self.method.overhead + self.method.skew.map_or(Time::ZERO, |skew| skew.of(rank))
     }
 }

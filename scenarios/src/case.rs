@@ -10,7 +10,7 @@ use collsim_sim::engine::{self, Options};
 use collsim_sim::verify::{self, Verdict};
 
 use crate::benchmark::{Method, NCCL_TESTS_CALLS, Timed, bus_factor, mean};
-use crate::{Benchmark, Setup};
+use crate::{Benchmark, Percentiles, Setup};
 
 /// Limits of one simulation. Each of these takes about 6 GB.
 pub(crate) const MAX_OPEN_MESSAGES: f64 = 4e7;
@@ -77,6 +77,10 @@ pub struct Point {
     pub time: Option<Time>,
     /// Whether the time is missing because it is above [`Effort::give_up_after`].
     pub gave_up: bool,
+    /// If the case was repeated. All else is then that of the median repeat.
+    pub percentiles: Option<Percentiles>,
+    /// Those that the scenario sets, by their keys.
+    pub machine_values: Vec<(String, String)>,
     pub record: Record,
     pub shortcuts: Vec<Shortcut>,
 }
@@ -102,10 +106,15 @@ impl Case<'_> {
 
     /// Refuses at once a simulation that could not finish.
     pub fn check_size(&self, effort: &Effort) -> Result<()> {
-        let (load, calls) = (self.load(effort.exact)?, f64::from(self.call_counts(effort)[0]));
+        let (load, calls) = (
+            self.load(effort.exact || !self.cluster.steps_repeat())?,
+            f64::from(self.call_counts(effort)[0]) * f64::from(self.repeats()?),
+        );
         self.within(load.open_messages, "messages in flight", MAX_OPEN_MESSAGES)?;
         self.within(load.strands, "ranks and thread blocks at work", MAX_STRANDS)?;
-        let with_shortcuts = load.messages.min(SAMPLED_RUNS * load.sampled_messages);
+        let sampled =
+            if self.cluster.steps_repeat() { SAMPLED_RUNS * load.sampled_messages } else { f64::INFINITY };
+        let with_shortcuts = load.messages.min(sampled);
         if effort.exact && with_shortcuts <= MAX_SIMULATED_MESSAGES {
             let fits = self.within(calls * load.messages, "messages to simulate", MAX_SIMULATED_MESSAGES);
             return fits.map_err(|error| error.help("leave out --exact"));
@@ -132,11 +141,16 @@ impl Case<'_> {
         )))
     }
 
-    pub fn predict(&self, effort: &Effort, detail: Detail) -> Result<Point> {
+    pub(crate) fn method(&self, benchmark: Benchmark) -> Method {
+        let scenario = &self.setup.scenario;
+        let overhead =
+            if scenario.uses_nccl() { Time::ZERO } else { self.cluster.machine().mpi.call_overhead };
+        Method { benchmark, earlier_calls: 0, overhead, skew: scenario.skew }
+    }
+
+    pub(crate) fn predict_once(&self, effort: &Effort, detail: Detail) -> Result<Point> {
         let (setup, machine) = (self.setup, self.cluster.machine());
-        let overhead = if setup.scenario.uses_nccl() { Time::ZERO } else { machine.mpi.call_overhead };
-        let mut method =
-            Method { benchmark: setup.benchmark(), earlier_calls: 0, overhead, skew: setup.scenario.skew };
+        let mut method = self.method(setup.benchmark());
         let mut earlier: Option<Time> = None;
         let mut counts = self.call_counts(effort).iter().peekable();
         let (finished, sampled) = loop {
@@ -178,6 +192,8 @@ impl Case<'_> {
             buffer: Bytes(arguments.send.bytes().max(arguments.recv.bytes())),
             time: finished.record.completed.then(|| method.time(&self.call, &finished)),
             gave_up: finished.gave_up,
+            percentiles: None,
+            machine_values: setup.scenario.set.clone(),
             record: finished.record,
             shortcuts: shortcuts
                 .into_iter()
@@ -189,7 +205,7 @@ impl Case<'_> {
     /// How many calls to make back to back, in the order to try.
     fn call_counts(&self, effort: &Effort) -> &'static [u32] {
         match self.setup.benchmark() {
-            Benchmark::NcclTests if effort.exact => &[NCCL_TESTS_CALLS],
+            Benchmark::NcclTests if effort.exact || !self.cluster.calls_repeat() => &[NCCL_TESTS_CALLS],
             // Some ranks can run many calls ahead before anything holds them back.
             Benchmark::NcclTests if self.call.spec().operation.collective.is_rooted() => {
                 &[2, NCCL_TESTS_CALLS]
@@ -199,18 +215,30 @@ impl Case<'_> {
         }
     }
 
+    pub(crate) fn options(&self, effort: &Effort, detail: Detail, sampling: Sampling) -> Options {
+        let (seed, interrupt) = (self.cluster.seed(), effort.interrupt.clone());
+        Options { detail, seed, sampling, batches_rates: !effort.exact, interrupt, ..Options::default() }
+    }
+
     /// Also returns whether loops were sampled.
-    fn simulate(&self, method: Method, effort: &Effort, detail: Detail) -> Result<(Finished, bool)> {
+    pub(crate) fn simulate(
+        &self,
+        method: Method,
+        effort: &Effort,
+        detail: Detail,
+    ) -> Result<(Finished, bool)> {
         let deadline = effort.give_up_after.map_or(Time::NEVER, |time| method.last_end_for(&self.call, time));
         let run = |fold: Fold, sampling: Sampling| {
             // A library remembers earlier calls, so each run opens it afresh.
             let library = self.setup.library.open(&self.cluster)?;
-            let (seed, interrupt) = (self.setup.scenario.seed.unwrap_or(0), effort.interrupt.clone());
-            let options =
-                Options { detail, seed, sampling, fold, deadline, batches_rates: !effort.exact, interrupt };
-            engine::simulate(&self.cluster, &Timed { library: &*library, call: &self.call, method }, options)
+            let options = Options { fold, deadline, ..self.options(effort, detail, sampling) };
+            engine::simulate(
+                &self.cluster,
+                &Timed { library: &*library, cluster: &self.cluster, call: &self.call, method },
+                options,
+            )
         };
-        if effort.exact {
+        if effort.exact || !self.cluster.steps_repeat() {
             return Ok((run(Fold::default(), Sampling::none())?, false));
         }
         let folded = |fold| engine::skip_steady_state(&self.cluster, |sampling| run(fold, sampling));
@@ -219,7 +247,7 @@ impl Case<'_> {
         if detail == Detail::Summary && matches!(counts, Counts::Uniform(_)) {
             let (library, method) =
                 (self.setup.library.open(&self.cluster)?, Method { earlier_calls: 0, ..method });
-            let one_call = Timed { library: &*library, call: &self.call, method };
+            let one_call = Timed { library: &*library, cluster: &self.cluster, call: &self.call, method };
             if let Some(outcome) =
                 engine::folds(&self.cluster, &one_call, *root).find_map(|fold| folded(fold).ok())
             {

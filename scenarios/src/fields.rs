@@ -3,10 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use collsim_models::units::deserialize_from_text;
 use collsim_models::{Bytes, Diagnostic, Result, Time};
 use collsim_sim::comm;
-use serde::de::{self, IntoDeserializer};
+use serde::de;
 use serde::{Deserialize, Deserializer};
 use strum::VariantNames;
 
@@ -22,7 +21,7 @@ impl<T: FromStr + VariantNames> FromStr for Named<T> {
     }
 }
 
-/// Items separated by commas, or in a file also a RON list. Never empty.
+/// Items separated by commas outside brackets, or in a file also a RON list. Never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct List<T>(pub Vec<T>);
 
@@ -30,7 +29,12 @@ impl<T: FromStr<Err: fmt::Display>> FromStr for List<T> {
     type Err = Diagnostic;
 
     fn from_str(text: &str) -> Result<Self> {
-        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        let mut depth = 0;
+        let separates = |character| {
+            depth += i32::from("([".contains(character)) - i32::from(")]".contains(character));
+            character == ',' && depth <= 0
+        };
+        let items = text.split(separates).map(str::trim).filter(|item| !item.is_empty());
         let parse = |item: &str| {
             item.parse().map_err(|cause: T::Err| match cause.to_string() {
                 cause if cause.contains(item) => Diagnostic::error(cause),
@@ -41,6 +45,13 @@ impl<T: FromStr<Err: fmt::Display>> FromStr for List<T> {
             items if items.is_empty() => Err(Diagnostic::error("the list is empty")),
             items => Ok(List(items)),
         }
+    }
+}
+
+impl<T: Clone> List<T> {
+    /// None if the list is not given.
+    pub(crate) fn items(list: &Option<List<T>>) -> Vec<T> {
+        list.clone().map_or(Vec::new(), |List(items)| items)
     }
 }
 
@@ -155,40 +166,49 @@ impl Skew {
     }
 }
 
-/// A string, number or boolean as its text.
+/// A string, number or boolean as its text, or a list of them joined by commas.
 struct Text(String);
 
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserialize_from_text(deserializer).map(Text)
+        struct Joined;
+        impl<'de> de::Visitor<'de> for Joined {
+            type Value = String;
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("text in double quotes, a number or a list")
+            }
+            fn visit_str<E>(self, text: &str) -> Result<String, E> {
+                Ok(text.into())
+            }
+            fn visit_bool<E>(self, value: bool) -> Result<String, E> {
+                Ok(value.to_string())
+            }
+            fn visit_i64<E>(self, number: i64) -> Result<String, E> {
+                Ok(number.to_string())
+            }
+            fn visit_u64<E>(self, number: u64) -> Result<String, E> {
+                Ok(number.to_string())
+            }
+            fn visit_f64<E>(self, number: f64) -> Result<String, E> {
+                Ok(number.to_string())
+            }
+            fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<String, A::Error> {
+                let texts = std::iter::from_fn(|| items.next_element().transpose())
+                    .map(|item| item.map(|Text(text)| text));
+                Ok(texts.collect::<Result<Vec<_>, _>>()?.join(","))
+            }
+        }
+        deserializer.deserialize_any(Joined).map(Text)
     }
 }
 
-/// Reads a value from its text, or from a list whose items are joined by commas.
+/// Reads a value from its [`Text`].
 pub(crate) fn from_text<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
 where
     D: Deserializer<'de>,
     T: FromStr<Err: fmt::Display>,
 {
-    struct Joined;
-    impl<'de> de::Visitor<'de> for Joined {
-        type Value = String;
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("text in double quotes, a number or a list")
-        }
-        fn visit_str<E>(self, text: &str) -> Result<String, E> {
-            Ok(text.into())
-        }
-        fn visit_u64<E: de::Error>(self, number: u64) -> Result<String, E> {
-            Text::deserialize(number.into_deserializer()).map(|Text(text)| text)
-        }
-        fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<String, A::Error> {
-            let texts = std::iter::from_fn(|| items.next_element().transpose())
-                .map(|item| item.map(|Text(text)| text));
-            Ok(texts.collect::<Result<Vec<_>, _>>()?.join(","))
-        }
-    }
-    deserializer.deserialize_any(Joined)?.parse().map(Some).map_err(de::Error::custom)
+    Text::deserialize(deserializer)?.0.parse().map(Some).map_err(de::Error::custom)
 }
 
 /// Reads `{"name": value}` in its order.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::journal::{Journal, Shard, digest};
 use crate::sweep::run_with;
-use crate::{Case, Effort, Point, Results, Scenario, Setup};
+use crate::{Case, Effort, Percentiles, Point, Results, Scenario, Setup};
 
 /// The finished points of a sweep, in its output folder.
 pub struct Checkpoint(Journal<Kept>);
@@ -75,6 +75,8 @@ struct Kept {
     /// Size and buffer.
     bytes: [u64; 2],
     picoseconds: Option<u64>,
+    percentiles: Option<Percentiles>,
+    machine_values: Vec<(String, String)>,
     completed: bool,
     messages: u64,
     decisions: Vec<KeptDecision>,
@@ -90,6 +92,8 @@ impl Kept {
             job: [point.nodes, point.ranks],
             bytes: [point.size.0, point.buffer.0],
             picoseconds: point.time.map(|time| time.0),
+            percentiles: point.percentiles,
+            machine_values: point.machine_values,
             completed: record.completed,
             messages: record.messages,
             decisions: record.decisions.into_iter().map(KeptDecision::of).collect(),
@@ -121,6 +125,8 @@ impl Kept {
             size: Bytes(self.bytes[0]),
             buffer: Bytes(self.bytes[1]),
             time: self.picoseconds.map(Time),
+            percentiles: self.percentiles,
+            machine_values: self.machine_values,
             record,
             shortcuts: self.shortcuts.iter().map(|name| name.parse().ok()).collect::<Option<_>>()?,
         })

@@ -1,10 +1,14 @@
 //! The scenario format. Every key has a flag of the same meaning.
 
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use collsim_models::binding::{GpuBind, Mask};
+use collsim_models::conditions::{Late, Part, Slow};
 use collsim_models::diagnostic::read_lines;
+use collsim_models::machine::Detours;
+use collsim_models::random::{Distribution, Share};
 use collsim_models::{Buffers, Diagnostic, MapBy, Result, document};
 use collsim_sim::Operation;
 use serde::Deserialize;
@@ -64,6 +68,22 @@ pub struct Scenario {
     pub grid: Option<workload::Grid>,
     #[serde(deserialize_with = "from_text")]
     pub progress: Option<workload::Progress>,
+
+    /// Values of the machine by their dotted keys. Several for one key are an axis of the sweep.
+    #[serde(deserialize_with = "pairs")]
+    pub set: Vec<(String, String)>,
+    #[serde(deserialize_with = "from_text")]
+    pub noise: Option<List<Detours>>,
+    #[serde(deserialize_with = "from_text")]
+    pub late: Option<List<Late>>,
+    #[serde(deserialize_with = "from_text")]
+    pub slow: Option<List<Slow>>,
+    #[serde(deserialize_with = "from_text")]
+    pub failed: Option<List<Part>>,
+    #[serde(deserialize_with = "from_text")]
+    pub background: Option<Distribution<Share>>,
+    pub scattered_over: Option<u32>,
+    pub repeats: Option<NonZeroU32>,
 
     pub library: Option<String>,
     #[serde(deserialize_with = "pairs")]
@@ -160,8 +180,8 @@ impl Scenario {
             version, name, machine, nodes, ppn, map_by, rank_nodes, cores_per_rank, buffers, collective, sizes,
             counts, root, datatype, non_commutative, in_place, benchmark, skew, seed, library, han_rules,
             tuned_rules, ml_config, plan, source, hosts, gpu_bind, device_mask, device_count,
-            workload, grid, progress;
-            mca, mca_files, env, env_files, info, variants
+            workload, grid, progress, noise, late, slow, failed, background, scattered_over, repeats;
+            set, mca, mca_files, env, env_files, info, variants
         )
     }
 
@@ -179,6 +199,14 @@ impl Scenario {
         let Some(source) = self.source.as_ref().filter(|_| error.file.is_none()) else { return error };
         match source.text.lines().position(|line| line.contains(key) && line.contains(value)) {
             Some(line) => error.in_file(&source.path).at_line(line + 1),
+            None => error,
+        }
+    }
+
+    /// The same for an error that starts with the faulty value in backticks.
+    pub(crate) fn blame_quoted(&self, error: Diagnostic) -> Diagnostic {
+        match error.message.clone().strip_prefix('`').and_then(|rest| rest.split_once('`')) {
+            Some((value, _)) => self.blame(error, value, ""),
             None => error,
         }
     }

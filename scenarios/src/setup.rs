@@ -42,7 +42,9 @@ impl Scenario {
 
     pub fn load_machine(&self) -> Result<Option<Arc<Machine>>> {
         let load = |name: &String| {
-            Machine::load(name, Path::new("")).map_err(|error| self.blame(error, "machine", name))
+            Machine::load(name, Path::new(""))
+                .map_err(|error| self.blame(error, "machine", name))
+                .and_then(|machine| self.change(machine))
         };
         Ok(self.machine.as_ref().map(load).transpose()?.map(Arc::new))
     }
@@ -51,9 +53,13 @@ impl Scenario {
     pub fn clusters(&self, machine: Option<&Arc<Machine>>) -> Result<Vec<Arc<Cluster>>> {
         let default_buffers = if self.uses_nccl() { Buffers::Gpu } else { Buffers::Host };
         let buffers = self.buffers.map_or(default_buffers, |Named(buffers)| buffers);
-        let binding = self.binding(buffers)?;
+        let (binding, conditions) = (self.binding(buffers)?, self.conditions());
         let cluster = |placement: Placement| match machine {
-            Some(machine) => Cluster::new(machine.clone(), placement, &binding).map(Arc::new),
+            Some(machine) => {
+                Cluster::under(machine.clone(), placement, &binding, &conditions, self.seed.unwrap_or(0))
+                    .map(Arc::new)
+                    .map_err(|error| self.blame_quoted(error))
+            }
             None => Ok(Arc::new(Cluster::bare_with(placement, buffers))),
         };
         let placements = self.placements(machine.map_or(1, |machine| machine.default_ranks_per_node()))?;
@@ -62,8 +68,8 @@ impl Scenario {
 
     fn placements(&self, default_ppn: u32) -> Result<Vec<Placement>> {
         let map_by = self.map_by.map_or(MapBy::Core, |Named(map_by)| map_by);
-        let items = |list: &Option<List<u32>>| list.clone().map_or(Vec::new(), |List(items)| items);
-        match (&items(&self.rank_nodes)[..], &items(&self.nodes)[..], &items(&self.ppn)[..]) {
+        match (&List::items(&self.rank_nodes)[..], &List::items(&self.nodes)[..], &List::items(&self.ppn)[..])
+        {
             (rank_nodes @ [_, ..], [], []) if self.map_by.is_none() => {
                 Ok(vec![Placement::explicit(rank_nodes)?])
             }
@@ -103,6 +109,7 @@ impl Setup {
                 .push(Diagnostic::warning(format!("{name} ignores the plan")).help("add --library generic"));
         }
         diagnostics.extend(scenario.binding_warnings(machine.as_ref()));
+        diagnostics.extend(scenario.condition_warnings(machine.as_ref()));
         Ok(Setup { scenario, machine, library, diagnostics })
     }
 

@@ -26,7 +26,7 @@ pub struct Results {
 impl Sweep {
     /// `flags` overrides the scenario and all of its variants.
     pub fn new(scenario: &Scenario, flags: &Scenario) -> Result<Sweep> {
-        let setups = scenario.resolve(flags).into_iter().map(Setup::new).collect::<Result<_>>()?;
+        let setups = scenario.sweep(flags)?.into_iter().map(Setup::new).collect::<Result<_>>()?;
         Ok(Sweep { title: scenario.name.clone(), setups })
     }
 

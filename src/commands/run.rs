@@ -59,7 +59,7 @@ impl Run {
         let checkpoint = self.out.as_deref().map(|out| Checkpoint::open(out, self.shard)).transpose()?;
         let cases = Checkpoint::share(cases, self.shard);
 
-        let effort = self.effort.effort(cases.len())?;
+        let effort = self.effort.effort(collsim_scenarios::simulations(&cases))?;
         terminal::catch_interrupt(&effort);
         let bar = terminal::progress_bar(cases.len());
         let results = match &checkpoint {

@@ -123,7 +123,13 @@ impl Costs {
         let (layout, network) = (self.layout(), &self.layout().gpu.network);
         let reduction = network.reduction.unwrap_or_default();
         let slowdown = (layout.nic.rate.min(layout.pcie.rate).0 / reduction.rate.0).max(1.0);
-        self.resources.nics.load_directed(at.node, nic.into(), direction, slowdown, hops);
+        self.resources.nics.load_directed(
+            at.node,
+            self.cluster.working_nic(at.node, nic.into()),
+            direction,
+            slowdown,
+            hops,
+        );
         self.load_host_link(at, direction, network.direct_rate, hops);
         let latency =
             layout.pcie.latency + layout.nic.latency + (reduction.latency + network.proxy_latency) / 2;

@@ -276,7 +276,8 @@ impl Costs {
         let mut latency = Time::ZERO;
         for rail in 0..rails {
             let nic = |end: End| if rails == 1 { end.nic } else { (end.nic / rails * rails + rail) % nics };
-            let (out, into) = (nic(from), nic(to));
+            let (out, into) =
+                (self.cluster.working_nic(from.node, nic(from)), self.cluster.working_nic(to.node, nic(to)));
             let ports = (self.cluster.port(from.node, out), self.cluster.port(to.node, into));
             let known = hops.len();
             latency = latency.max(self.cluster.router().route(ports.0, ports.1, hops));

@@ -10,6 +10,7 @@
 //!
 //! While it drains it takes its max-min fair share of every [`Hop`], up to the path's own rate.
 
+mod faults;
 mod gpu;
 mod gpu_buffers;
 mod gpu_links;
@@ -122,6 +123,7 @@ pub struct Costs {
     kernel_terms: u16,
     gpu_buffer_terms: u16,
     buffers: Buffers,
+    slowdowns: rustc_hash::FxHashMap<u32, f64>,
 }
 
 impl Costs {
@@ -134,7 +136,8 @@ impl Costs {
         let gpu_buffer_terms = terms.len() as u16;
         terms.extend(gpu_buffers::terms(cluster.machine(), &host));
         let (resources, buffers) = (Resources::new(&cluster)?, cluster.buffers());
-        Ok(Costs { resources, terms, host, kernel_terms, gpu_buffer_terms, buffers, cluster })
+        let slowdowns = faults::slowdowns(&cluster, &resources);
+        Ok(Costs { slowdowns, resources, terms, host, kernel_terms, gpu_buffer_terms, buffers, cluster })
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -144,6 +147,18 @@ impl Costs {
     /// Every [`Hop::link`] is below this.
     pub fn links(&self) -> u32 {
         self.resources.count()
+    }
+
+    /// What the link is, for people.
+    pub fn link_name(&self, link: u32) -> String {
+        match link < self.cluster.router().links() {
+            true => self
+                .cluster
+                .router()
+                .wire(link)
+                .map_or("detours through other groups".into(), |wire| wire.name),
+            false => self.resources.name(&self.cluster.machine().node, link),
+        }
     }
 
     pub fn gates(&self) -> u32 {
@@ -172,13 +187,16 @@ impl Costs {
 
     /// Appends the path's hops to `hops`, each link once.
     pub fn path(&self, transfer: &Transfer, hops: &mut Vec<Hop>) -> Path {
-        match transfer.via {
+        let known = hops.len();
+        let path = match transfer.via {
             Transport::GpuMessage { protocol, carrier } => {
                 self.kernel_path(transfer, protocol, carrier, hops)
             }
             via if self.is_mpi_on_gpus(via) => self.gpu_buffer_path(transfer, hops),
             _ => self.host_path(transfer, hops),
-        }
+        };
+        self.slow_down(&mut hops[known..]);
+        path
     }
 
     /// The least time that local work takes. It has a key if it also competes for bandwidth.
@@ -197,12 +215,16 @@ impl Costs {
 
     /// The path of local work that has a key.
     pub fn work_path(&self, rank: Rank, work: LocalWork, via: Transport, hops: &mut Vec<Hop>) -> Path {
-        match via {
+        let known = hops.len();
+        let path = match via {
             Transport::GpuThreads { protocol, split, store } => {
-                self.kernel_work_path(rank, gpu::Threads { work, protocol, split }, store, hops)
+                let path = self.kernel_work_path(rank, gpu::Threads { work, protocol, split }, store, hops);
+                Path { ps_per_byte: path.ps_per_byte * self.cluster.slowdown(rank), ..path }
             }
             Transport::HostDevice => self.staging_path(rank, hops),
             _ => self.host_work_path(rank, work, hops),
-        }
+        };
+        self.slow_down(&mut hops[known..]);
+        path
     }
 }

@@ -1,5 +1,6 @@
 //! Numbers for the shared resources of a job: the fabric's links first, then those of each node.
 
+use crate::conditions::Kind;
 use crate::fabric::Hop;
 use crate::machine::{Attachment, Node, Wiring};
 use crate::{Bytes, Cluster, Diagnostic, Rate, Result, Time};
@@ -120,6 +121,58 @@ impl Resources {
 
     pub fn count(&self) -> u32 {
         self.count
+    }
+
+    /// The links that are slow when this device is.
+    pub fn of_device(&self, cluster: &Cluster, kind: Kind, node: u32, number: u32) -> Vec<u32> {
+        let (layout, both_ways) = (&cluster.machine().node, [2 * number, 2 * number + 1]);
+        let links = |bank: Bank, node: u32, indices: &[u32]| -> Vec<u32> {
+            let indices = indices.iter().filter(|_| bank.is_limited());
+            indices.map(|index| bank.first + node * bank.per_node + index).collect()
+        };
+        match kind {
+            Kind::Nic => links(self.nics, node, &both_ways),
+            Kind::Pcie => links(self.gpu_host_links, node, &both_ways),
+            Kind::Memory => links(self.memory, node, &[number]),
+            _ if layout.gpu.nvlink.wiring == Wiring::Switch => [
+                links(self.nvlinks, node, &both_ways),
+                links(self.multicast, cluster.nvlink_domain(node), &[0, 1]),
+            ]
+            .concat(),
+            _ => {
+                let gpus = layout.gpus.len() as u32;
+                let pairs = (0..gpus).flat_map(|other| [number * gpus + other, other * gpus + number]);
+                links(self.nvlinks, node, &Vec::from_iter(pairs))
+            }
+        }
+    }
+
+    /// Of a link that is not the fabric's. It starts with the name of the part, if there is one.
+    pub fn name(&self, layout: &Node, link: u32) -> String {
+        let gpus = layout.gpus.len() as u32;
+        let directed = |kind: &str, node, index: u32| {
+            format!("{kind}:{node}/{} {}", index / 2, ["out", "in"][index as usize % 2])
+        };
+        let banks: [(Bank, &dyn Fn(u32, u32) -> String); 9] = [
+            (self.memory, &|node, numa| format!("memory:{node}/{numa}")),
+            (self.socket_links, &|node, index| directed("socket", node, index)),
+            (self.sources, &|node, core| format!("copies from core:{node}/{core}")),
+            (self.connections, &|node, nic| format!("nic:{node}/{nic} half duplex")),
+            (self.nics, &|node, index| directed("nic", node, index)),
+            (self.pcie_switches, &|node, index| directed("pcie-switch", node, index)),
+            (self.gpu_host_links, &|node, index| directed("pcie", node, index)),
+            (self.nvlinks, &|node, index| match layout.gpu.nvlink.wiring {
+                Wiring::Switch => directed("nvlink", node, index),
+                _ => format!("nvlink:{node}/{} to GPU {}", index / gpus, index % gpus),
+            }),
+            (self.multicast, &|node, index| {
+                format!("nvlink:{node} {}", ["reduction", "multicast"][index as usize])
+            }),
+        ];
+        let owners =
+            banks.iter().filter(|(bank, _)| bank.is_limited() && bank.per_node > 0 && bank.first <= link);
+        let (bank, name) = owners.max_by_key(|(bank, _)| bank.first).expect("every link is in a bank");
+        name((link - bank.first) / bank.per_node, (link - bank.first) % bank.per_node)
     }
 
     /// Loads what lies between two places of a node: PCIe switches and the socket link.

@@ -2,11 +2,16 @@
 //!
 //! Static and hashed routes are minimal. Adaptive routes may detour through any switch of the group and
 //! through any other group, so all cables out of a switch act as one link, and so do all cables out of a
-//! group. What a detour takes from the groups that it crosses is not charged.
+//! group.
+//!
+//! A detour takes two global cables where a direct route takes one. Take the pairs of groups whose numbers
+//! are `d` or `d + 1` apart, and `n` cables between them. Of their traffic `t`, all but `n` must detour, so it
+//! takes at least `2t - n` of the machine's `N` cables: `t ≤ (N + n) / 2`. For each `d` that bound is one more
+//! link. It holds back shifts and butterflies that fill the machine, and never an even alltoall.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cabling, Hop, MAX_PORTS, Port, Router, Routing, check_links};
+use super::{Cabling, Hop, MAX_PORTS, Port, Router, Routing, Wire, check_links, directed};
 use crate::machine::Invalid;
 use crate::{Rate, Time};
 
@@ -94,8 +99,14 @@ impl Dragonfly {
                 groups_in_use.pow(2).saturating_mul(self.global_cables.into()),
             )
         };
+        // Both in bundles of `global_cables`. A group has four others at two distances.
+        let (others, used) = (f64::from(groups - 1), groups_in_use as f64);
+        let with_detours = (f64::from(groups) * others + 4.0 * used) / 2.0;
+        let detours_limit = cabling.routing == Routing::Adaptive && with_detours < used * others;
+        let detour_links = if detours_limit { groups_in_use / 2 + 1 } else { 0 };
         Ok(DragonflyRouter {
-            links: check_links(local_links.saturating_add(global_links))?,
+            links: check_links(local_links.saturating_add(global_links).saturating_add(detour_links))?,
+            detours_ps_per_byte: detours_limit.then(|| global.ps_per_byte() * others / with_detours),
             first_global: local_links as u32,
             shape: Dragonfly { groups, ..self.clone() },
             cabling,
@@ -117,6 +128,8 @@ pub(super) struct DragonflyRouter {
     links: u32,
     local_ps_per_byte: f64,
     global_ps_per_byte: f64,
+    /// Of the links that stand for detours, if the job is large enough to fill one.
+    detours_ps_per_byte: Option<f64>,
 }
 
 const OUT: u32 = 0;
@@ -146,6 +159,13 @@ impl DragonflyRouter {
         let position = if other > group { other - group } else { other + self.shape.groups - group } - 1;
         let port = u64::from(position) * u64::from(self.shape.global_cables) + u64::from(cable);
         (port % u64::from(self.peers)) as u32
+    }
+
+    fn charge_detours(&self, [from, to]: [u32; 2], hops: &mut Vec<Hop>) {
+        let Some(ps_per_byte) = self.detours_ps_per_byte else { return };
+        let distance = from.abs_diff(to).min(self.groups_in_use - from.abs_diff(to));
+        let link = self.first_global + 2 * self.groups_in_use + distance;
+        hops.extend([link - 1, link].map(|link| Hop { link, ps_per_byte }));
     }
 
     fn minimal(&self, leaves: [u32; 2], groups: [u32; 2], selector: u32, hops: &mut Vec<Hop>) {
@@ -181,6 +201,70 @@ impl DragonflyRouter {
     }
 }
 
+/// The names of links, for which the numbering above is undone.
+impl DragonflyRouter {
+    fn switch_name(&self, leaf: u32) -> String {
+        format!("{}.switch{leaf}", group_name(leaf / self.shape.switches_per_group))
+    }
+
+    /// A spine, or in a plain dragonfly another switch.
+    fn peer_name(&self, group: u32, peer: u32) -> String {
+        match self.shape.spines_per_group {
+            0 => self.switch_name(group * self.peers + peer),
+            _ => format!("{}.spine{}", group_name(group), group * self.peers + peer),
+        }
+    }
+
+    fn local_pool(&self, leaf: u32, direction: u32) -> [String; 2] {
+        directed(self.switch_name(leaf), pool_name(leaf / self.shape.switches_per_group), direction)
+    }
+
+    fn local_wire(&self, link: u32) -> Option<Wire> {
+        let wire = |ends, cable| Wire::new(ends, cable, self.local_ps_per_byte, self.cabling.latency);
+        let (number, direction, cables) = (link / 2, link % 2, self.shape.local_cables);
+        if self.cabling.routing == Routing::Adaptive {
+            return Some(wire(self.local_pool(number, direction), [0, 1]));
+        }
+        let (leaf, peer) = (number / cables / self.peers, number / cables % self.peers);
+        let group = leaf / self.shape.switches_per_group;
+        let mut pools = vec![self.local_pool(leaf, direction)];
+        if self.shape.spines_per_group == 0 {
+            if direction == IN || leaf % self.peers == peer {
+                return None;
+            }
+            pools.push(self.local_pool(group * self.peers + peer, IN));
+        }
+        let ends = directed(self.switch_name(leaf), self.peer_name(group, peer), direction);
+        Some(Wire { pools, ..wire(ends, [number % cables, cables]) })
+    }
+
+    fn global_wire(&self, link: u32) -> Option<Wire> {
+        let latency = self.shape.global_latency.unwrap_or(self.cabling.latency);
+        let wire = |ends| Wire::new(ends, [0, 1], self.global_ps_per_byte, latency);
+        let pool = |group, direction| directed(pool_name(group), "global".into(), direction);
+        if self.cabling.routing == Routing::Adaptive {
+            return (link / 2 < self.groups_in_use).then(|| wire(pool(link / 2, link % 2)));
+        }
+        let (pair, cable) = (link / self.shape.global_cables, link % self.shape.global_cables);
+        let (from, to) = (pair / self.groups_in_use, pair % self.groups_in_use);
+        let end = |group, other| self.peer_name(group, self.gateway(group, other, cable));
+        (from != to).then(|| Wire {
+            name: Wire::name(&[from, to].map(group_name), [cable, self.shape.global_cables]),
+            pools: vec![pool(from, OUT), pool(to, IN)],
+            ..wire([end(from, to), end(to, from)])
+        })
+    }
+}
+
+fn group_name(group: u32) -> String {
+    format!("group{group}")
+}
+
+/// Where the pooled cables of a group meet.
+fn pool_name(group: u32) -> String {
+    format!("group{group}-pool")
+}
+
 impl Router for DragonflyRouter {
     fn links(&self) -> u32 {
         self.links
@@ -200,6 +284,7 @@ impl Router for DragonflyRouter {
             }
             if groups[0] != groups[1] {
                 hops.extend([self.global(2 * groups[0] + OUT), self.global(2 * groups[1] + IN)]);
+                self.charge_detours(groups, hops);
             }
         } else {
             let selector =
@@ -221,5 +306,19 @@ impl Router for DragonflyRouter {
 
     fn group(&self, port: Port) -> u32 {
         self.leaf(port) / self.shape.switches_per_group
+    }
+
+    fn leaf_name(&self, port: Port) -> String {
+        self.switch_name(self.leaf(port))
+    }
+
+    fn wire(&self, link: u32) -> Option<Wire> {
+        link.checked_sub(self.first_global)
+            .map_or_else(|| self.local_wire(link), |link| self.global_wire(link))
+    }
+
+    fn uplinks(&self) -> [Rate; 2] {
+        let cables = f64::from((self.shape.groups - 1).max(1)) * f64::from(self.shape.global_cables);
+        [Rate::UNLIMITED, self.shape.global_rate.unwrap_or(self.cabling.rate) * cables]
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Cabling, Hop, MAX_LINKS, MAX_PORTS, Port, Router, Routing, check_links};
+use super::{Cabling, Hop, MAX_LINKS, MAX_PORTS, Port, Router, Routing, Wire, check_links, directed};
 use crate::machine::Invalid;
 use crate::{Rate, Time};
 
@@ -83,6 +83,19 @@ impl FatTree {
 }
 
 impl TreeRouter {
+    /// The name of one switch of a subtree, or of all of them. Tier 0 has the leaves.
+    fn switch_name(&self, tier: usize, subtree: u32, switch: Option<u32>) -> String {
+        let kind = ["leaf", "spine", "core"]
+            .get(tier)
+            .map_or(format!("tier{}-switch", tier + 1), |&kind| kind.into());
+        match (tier.checked_sub(1), switch) {
+            (None, _) => format!("{kind}{subtree}"),
+            (Some(below), Some(switch)) => format!("{kind}{}", subtree * self.levels[below].uplinks + switch),
+            (_, None) if tier == self.levels.len() => format!("{kind}-pool"),
+            (_, None) => format!("{kind}-pool{subtree}"),
+        }
+    }
+
     fn subtree(&self, level: usize, port: Port) -> u32 {
         self.levels
             .get(level)
@@ -125,5 +138,33 @@ impl Router for TreeRouter {
 
     fn group(&self, port: Port) -> u32 {
         self.subtree(1, port)
+    }
+
+    fn leaf_name(&self, port: Port) -> String {
+        self.switch_name(0, self.leaf(port), None)
+    }
+
+    fn wire(&self, link: u32) -> Option<Wire> {
+        let tier = self.levels.iter().rposition(|level| level.first_link <= link)?;
+        let level = &self.levels[tier];
+        let (cable, direction) = ((link - level.first_link) / 2, (link - level.first_link) % 2);
+        let (subtree, uplink) = (cable / level.uplinks, cable % level.uplinks);
+        let parent =
+            self.subtree(tier + 1, Port { node: subtree / level.rails * level.nodes_per_subtree, nic: 0 });
+        let switches = tier.checked_sub(1).map_or(1, |below| self.levels[below].uplinks);
+        let ends = |uplink: Option<u32>| {
+            let lower = self.switch_name(tier, subtree, uplink.map(|uplink| uplink % switches));
+            directed(lower, self.switch_name(tier + 1, parent, uplink), direction)
+        };
+        let own = ends((self.cabling.routing != Routing::Adaptive).then_some(uplink));
+        Some(Wire {
+            pools: vec![ends(None)],
+            ..Wire::new(own, [0, 1], level.ps_per_byte, self.cabling.latency)
+        })
+    }
+
+    fn uplinks(&self) -> [Rate; 2] {
+        let rate = |level: &Level| Rate(1e12 / level.ps_per_byte) * f64::from(level.uplinks);
+        [0, 1].map(|tier| self.levels.get(tier).map_or(Rate::UNLIMITED, rate))
     }
 }

@@ -3,6 +3,7 @@
 //! A NIC's own cable is a resource of its node. A fabric numbers only the links between switches, one
 //! for each direction.
 
+mod damage;
 mod dragonfly;
 mod fat_tree;
 mod graph;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use torus::Torus;
 
 use crate::machine::{Invalid, Machine};
+use crate::random::scramble;
 use crate::{Rate, Time};
 
 const MAX_PORTS: u32 = 65_536;
@@ -78,6 +80,35 @@ pub struct Hop {
     pub ps_per_byte: f64,
 }
 
+/// What a link is made of: one direction of a cable between switches, or of a pool of such cables.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wire {
+    /// As a [`Part`](crate::conditions::Part).
+    pub name: String,
+    /// The names of the switches, from and to.
+    ends: [String; 2],
+    /// The ends of the pools that adaptive routing makes it a part of.
+    pools: Vec<[String; 2]>,
+    ps_per_byte: f64,
+    latency: Time,
+}
+
+impl Wire {
+    /// `cable` is its number and the count of those between the same switches.
+    fn new(ends: [String; 2], cable: [u32; 2], ps_per_byte: f64, latency: Time) -> Wire {
+        Wire { name: Wire::name(&ends, cable), pools: vec![ends.clone()], ends, ps_per_byte, latency }
+    }
+
+    fn name([from, to]: &[String; 2], [cable, cables]: [u32; 2]) -> String {
+        if cables > 1 { format!("link:{from}/{to}/{cable}") } else { format!("link:{from}/{to}") }
+    }
+}
+
+/// The two ends of a link that leads up for direction 0, and down for direction 1.
+fn directed(lower: String, upper: String, direction: u32) -> [String; 2] {
+    if direction == 0 { [lower, upper] } else { [upper, lower] }
+}
+
 /// A fabric laid out for a number of nodes.
 pub trait Router: Send + Sync {
     /// All link numbers are below this.
@@ -91,6 +122,21 @@ pub trait Router: Send + Sync {
 
     /// The next larger unit: a pod of a fat tree or a group of a dragonfly.
     fn group(&self, port: Port) -> u32;
+
+    fn leaf_name(&self, port: Port) -> String;
+
+    /// `None` if the link stands for no cables.
+    fn wire(&self, link: u32) -> Option<Wire>;
+
+    /// The most that can leave one leaf, and one group.
+    fn uplinks(&self) -> [Rate; 2] {
+        [Rate::UNLIMITED; 2]
+    }
+
+    /// Only ports that reach each other may be routed.
+    fn reaches(&self, _from: Port, _to: Port) -> bool {
+        true
+    }
 }
 
 impl Fabric {
@@ -112,13 +158,7 @@ impl Fabric {
 
     /// `nodes` is one more than the highest node in use.
     pub fn router(&self, machine: &Machine, nodes: u32) -> Result<Box<dyn Router>, Invalid> {
-        let cabling = Cabling {
-            nodes,
-            nics: machine.node.nics.len() as u32,
-            routing: self.routing,
-            rate: self.link_rate.unwrap_or(machine.node.nic.rate),
-            latency: self.link_latency,
-        };
+        let cabling = self.cabling(machine, nodes);
         Ok(match &self.topology {
             Topology::Switch => Box::new(FatTree::default().router(cabling, 1)?),
             Topology::FatTree(tree) => Box::new(tree.router(cabling, 1)?),
@@ -127,6 +167,16 @@ impl Fabric {
             Topology::Torus(torus) => Box::new(torus.router(cabling)?),
             Topology::Graph(graph) => Box::new(shortest_paths::GraphRouter::new(graph.layout()?, cabling)?),
         })
+    }
+
+    fn cabling(&self, machine: &Machine, nodes: u32) -> Cabling {
+        Cabling {
+            nodes,
+            nics: machine.node.nics.len() as u32,
+            routing: self.routing,
+            rate: self.link_rate.unwrap_or(machine.node.nic.rate),
+            latency: self.link_latency,
+        }
     }
 }
 
@@ -170,11 +220,7 @@ impl Cabling {
             Routing::Static => self.number(to),
             Routing::Adaptive => 0,
             Routing::Hashed => {
-                // SplitMix64's finaliser: a fixed hash keeps results the same everywhere.
-                let mut bits = u64::from(self.number(from)) << 32 | u64::from(self.number(to));
-                bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-                bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-                (bits >> 32) as u32
+                (scramble(u64::from(self.number(from)) << 32 | u64::from(self.number(to))) >> 32) as u32
             }
         }
     }

@@ -5,20 +5,20 @@ use std::sync::OnceLock;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::{Cabling, Hop, Layout, Port, Router, Routing, check_links};
+use super::{Cabling, Hop, Layout, Port, Router, Routing, Wire, check_links};
 use crate::Time;
 use crate::machine::Invalid;
 
 /// The cables from one switch to a neighbour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Bundle {
-    to: u32,
+pub(super) struct Bundle {
+    pub to: u32,
     /// Separate links: one if they are pooled.
-    cables: u32,
+    pub cables: u32,
     /// Of one link. An integer, so that bundles can be compared.
-    bytes_per_second: u64,
-    latency: Time,
-    first_link: u32,
+    pub bytes_per_second: u64,
+    pub latency: Time,
+    pub first_link: u32,
 }
 
 impl Bundle {
@@ -33,9 +33,11 @@ pub(super) struct GraphRouter {
     leaves: Vec<u32>,
     /// For each switch, the first switch above it.
     groups: Vec<u32>,
-    bundles: Vec<Vec<Bundle>>,
-    /// For each destination, every switch's distance from it. A job pays only for the leaves that it uses.
-    distances: Vec<OnceLock<Vec<u16>>>,
+    network: Network,
+    /// For each switch: its name, that of its pool of twins, and its first link.
+    names: Vec<String>,
+    pool_names: Vec<String>,
+    first_links: Vec<u32>,
     links: u32,
 }
 
@@ -58,21 +60,64 @@ impl GraphRouter {
         bundles.iter_mut().for_each(|bundles| bundles.sort_unstable());
         let above = |bundles: &Vec<Bundle>| bundles.iter().map(|b| b.to).find(|&to| tiers[to as usize] > 0);
         let groups = bundles.iter().map(|bundles| above(bundles).unwrap_or(0)).collect();
-        if cabling.routing == Routing::Adaptive {
-            bundles = pool(&bundles, &tiers);
+        let (merged, mut names) =
+            (first_twins(&bundles, &tiers), Vec::from_iter(layout.switches().map(String::from)));
+        let mut pool_names = names.clone();
+        for (twin, &first) in merged.iter().enumerate().filter(|&(twin, &first)| twin != first as usize) {
+            let name = format!("{}-pool", names[first as usize]);
+            (pool_names[twin], pool_names[first as usize]) = (name.clone(), name);
         }
-        let mut links = 0;
-        for bundle in bundles.iter_mut().flatten() {
-            bundle.first_link = links as u32;
-            links += u64::from(bundle.cables);
+        if cabling.routing == Routing::Adaptive {
+            (bundles, names) = (pool(&bundles, &merged), pool_names.clone());
+        }
+        let (mut links, mut first_links) = (0, Vec::new());
+        for own in &mut bundles {
+            first_links.push(links as u32);
+            for bundle in own {
+                bundle.first_link = links as u32;
+                links += u64::from(bundle.cables);
+            }
         }
         let nics = cabling.nics as usize;
         let leaves = layout.leaves[..cabling.nodes as usize]
             .iter()
             .flat_map(|leaves| (0..nics).map(|nic| leaves[nic * leaves.len() / nics]))
             .collect();
-        let distances = vec![OnceLock::new(); bundles.len()];
-        Ok(GraphRouter { cabling, leaves, groups, bundles, distances, links: check_links(links)? })
+        let (network, links) = (Network::new(bundles), check_links(links)?);
+        Ok(GraphRouter { cabling, leaves, groups, network, names, pool_names, first_links, links })
+    }
+}
+
+/// Numbered switches and the cables of each, which all run both ways.
+pub(super) struct Network {
+    bundles: Vec<Vec<Bundle>>,
+    /// For each destination, every switch's distance from it. A job pays only for the leaves that it uses.
+    distances: Vec<OnceLock<Vec<u16>>>,
+}
+
+impl Network {
+    pub fn new(bundles: Vec<Vec<Bundle>>) -> Network {
+        Network { distances: vec![OnceLock::new(); bundles.len()], bundles }
+    }
+
+    pub fn connects(&self, from: u32, to: u32) -> bool {
+        self.distances_to(to)[from as usize] != u16::MAX
+    }
+
+    /// [`Router::route`] for two ports on these switches.
+    pub fn route(
+        &self,
+        cabling: &Cabling,
+        [from, to]: [Port; 2],
+        switches: [u32; 2],
+        hops: &mut Vec<Hop>,
+    ) -> Time {
+        let (start, distances) = (switches[0], self.distances_to(switches[1]));
+        let between_switches = match cabling.routing {
+            Routing::Adaptive => self.all_paths(start, distances, hops),
+            _ => self.single_path(start, distances, cabling.selector(from, to, 1, 1), hops),
+        };
+        cabling.latency * 2 + between_switches
     }
 
     fn distances_to(&self, destination: u32) -> &[u16] {
@@ -143,18 +188,17 @@ impl GraphRouter {
     }
 }
 
-/// Merges switches that have no nodes and the same cables, such as the spines of a tree, and then makes
-/// one link of all cables between two switches.
-fn pool(bundles: &[Vec<Bundle>], tiers: &[u32]) -> Vec<Vec<Bundle>> {
+/// For each switch, the first of those that have no nodes and the same cables, such as the spines of a tree.
+fn first_twins(bundles: &[Vec<Bundle>], tiers: &[u32]) -> Vec<u32> {
     let mut twins = FxHashMap::default();
-    let merged: Vec<u32> = (0..)
-        .zip(bundles)
-        .map(
-            |(switch, own)| {
-                if tiers[switch as usize] == 0 { switch } else { *twins.entry(own).or_insert(switch) }
-            },
-        )
-        .collect();
+    let first = |(switch, own)| {
+        if tiers[switch as usize] == 0 { switch } else { *twins.entry(own).or_insert(switch) }
+    };
+    (0..).zip(bundles).map(first).collect()
+}
+
+/// Merges twins, and then makes one link of all cables between two switches.
+fn pool(bundles: &[Vec<Bundle>], merged: &[u32]) -> Vec<Vec<Bundle>> {
     let mut pooled = vec![Vec::new(); bundles.len()];
     for (&switch, own) in merged.iter().zip(bundles) {
         pooled[switch as usize].extend(own.iter().map(|bundle| Bundle {
@@ -183,12 +227,7 @@ impl Router for GraphRouter {
     }
 
     fn route(&self, from: Port, to: Port, hops: &mut Vec<Hop>) -> Time {
-        let (start, distances) = (self.leaf(from), self.distances_to(self.leaf(to)));
-        let between_switches = match self.cabling.routing {
-            Routing::Adaptive => self.all_paths(start, distances, hops),
-            _ => self.single_path(start, distances, self.cabling.selector(from, to, 1, 1), hops),
-        };
-        self.cabling.latency * 2 + between_switches
+        self.network.route(&self.cabling, [from, to], [self.leaf(from), self.leaf(to)], hops)
     }
 
     fn leaf(&self, port: Port) -> u32 {
@@ -197,5 +236,19 @@ impl Router for GraphRouter {
 
     fn group(&self, port: Port) -> u32 {
         self.groups[self.leaf(port) as usize]
+    }
+
+    fn leaf_name(&self, port: Port) -> String {
+        self.names[self.leaf(port) as usize].clone()
+    }
+
+    fn wire(&self, link: u32) -> Option<Wire> {
+        let from = self.first_links.partition_point(|&first| first <= link) - 1;
+        let own = &self.network.bundles[from];
+        let bundle = own[own.partition_point(|bundle| bundle.first_link <= link) - 1];
+        let ends = |names: &[String]| [from, bundle.to as usize].map(|switch| names[switch].clone());
+        let cable = [link - bundle.first_link, bundle.cables];
+        let wire = Wire::new(ends(&self.names), cable, bundle.hop(0, 1.0).ps_per_byte, bundle.latency);
+        Some(Wire { pools: vec![ends(&self.pool_names)], ..wire })
     }
 }

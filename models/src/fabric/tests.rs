@@ -210,3 +210,116 @@ proptest! {
         prop_assert!((carried - (cables - 2) as f64).abs() < 1e-9);
     }
 }
+
+fn damaged(
+    topology: &str,
+    routing: Routing,
+    nodes: u32,
+    damage: &[(&str, f64)],
+) -> crate::Result<Box<dyn Router>> {
+    let parts: Vec<crate::conditions::Part> = damage.iter().map(|(part, _)| part.parse().unwrap()).collect();
+    let damage = Vec::from_iter(parts.iter().zip(damage).map(|(part, &(_, speed))| (part, speed)));
+    let machine = machine(topology, routing, 1)?;
+    machine.fabric.damaged_router(&machine, nodes, &damage)
+}
+
+#[test]
+fn pooled_cables_lose_what_is_slow_or_gone() {
+    let out_of_first_leaf = |topology: &str, damage: &[(&str, f64)]| {
+        let router = damaged(topology, Routing::Adaptive, 32, damage).unwrap();
+        throughput(&*router, (0..8).map(|node| ((node, 0), (node + 16, 0))))
+    };
+    let tree = "FatTree(tiers: [(down: 8, up: 4)])";
+    assert_eq!(out_of_first_leaf(tree, &[("link:leaf0/spine1", 0.0)]), 3.0);
+    assert_eq!(out_of_first_leaf(tree, &[("switch:spine[0-1]", 0.0), ("link:spine2/leaf0", 0.5)]), 1.5);
+    assert_eq!(out_of_first_leaf(tree, &[("link:leaf1/spine1", 0.0)]), 4.0);
+    assert_eq!(out_of_first_leaf(LEAF_AND_SPINE, &[("link:l0/s1/0", 0.0)]), 3.0);
+    assert_eq!(out_of_first_leaf(LEAF_AND_SPINE, &[("link:l0/s1", 0.0)]), 2.0);
+    let groups = "Dragonfly(nodes_per_switch: 2, switches_per_group: 4, groups: 6, local_cables: 4)";
+    assert_eq!(out_of_first_leaf(groups, &[("link:group0/group5", 0.0)]), 4.0);
+}
+
+#[test]
+fn a_route_goes_round_a_failed_link() {
+    let cables = |topology: &str, nodes: u32, to: u32, part: &str| {
+        let router = damaged(topology, Routing::Static, nodes, &[(part, 0.0)]).unwrap();
+        let hops = route(&*router, (0, 0), (to, 0)).0;
+        Vec::from_iter(hops.iter().map(|hop| router.wire(hop.link).unwrap().name)).join(" ")
+    };
+    assert_eq!(
+        cables("FatTree(tiers: [(down: 2, up: 2)])", 4, 2, "link:leaf1/spine0"),
+        "link:leaf0/spine1 link:spine1/leaf1"
+    );
+    assert_eq!(
+        cables("Torus(dimensions: [4])", 4, 1, "link:switch0/switch1"),
+        "link:switch0/switch3 link:switch3/switch2 link:switch2/switch1"
+    );
+    // Through a group that the job does not use.
+    assert_eq!(
+        cables(
+            "Dragonfly(nodes_per_switch: 1, switches_per_group: 1, groups: 3)",
+            2,
+            1,
+            "link:group0/group1"
+        ),
+        "link:group0/group2 link:group2/group1"
+    );
+}
+
+#[test]
+fn an_unknown_link_is_refused_with_an_example() {
+    let error = damaged(RING, Routing::Static, 4, &[("link:a/c", 0.0)]).err().unwrap();
+    assert_eq!(error.message, "`link:a/c`: the job's fabric has no such link");
+    assert!(error.help.unwrap().starts_with("one is link:a/b"));
+}
+
+#[test]
+fn detours_take_from_the_groups_that_they_cross() {
+    let groups = router(
+        "Dragonfly(nodes_per_switch: 32, switches_per_group: 1, groups: 24)",
+        Routing::Adaptive,
+        768,
+        1,
+    );
+    let shifts = |distances: Vec<u32>| {
+        let flows = (0..768)
+            .flat_map(|node| distances.iter().map(move |by| ((node, 0), ((node + 32 * by) % 768, 0))));
+        throughput(&*groups, flows) / 24.0
+    };
+    // Each group has 23 cables. With 4 direct ones and two for each detour they carry 4 + 19/2.
+    assert_eq!(shifts(vec![5, 6, 18, 19]), 13.5);
+    assert_eq!(shifts((1..24).collect()), 23.0);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(64))]
+
+    #[test]
+    fn no_route_uses_a_failed_cable_and_each_is_connected(
+        topology in topologies(),
+        routing in prop::sample::select(vec![Routing::Static, Routing::Hashed, Routing::Adaptive]),
+        picks in prop::collection::vec(any::<prop::sample::Index>(), 1..5),
+    ) {
+        let cables = router(&topology, Routing::Static, 32, 2);
+        let names = Vec::from_iter((0..cables.links()).filter_map(|link| Some(cables.wire(link)?.name)));
+        prop_assume!(!names.is_empty());
+        let failed = Vec::from_iter(picks.iter().map(|pick| pick.get(&names)));
+        let parts = Vec::from_iter(failed.iter().map(|name| name.parse().unwrap()));
+        let machine = machine(&topology, routing, 2).unwrap();
+        let router = machine.fabric.damaged_router(&machine, 32, &Vec::from_iter(parts.iter().map(|part| (part, 0.0)))).unwrap();
+        let ports = || (0..32).map(|node| Port { node, nic: node / 3 % 2 });
+        for (from, to) in ports().flat_map(|from| ports().map(move |to| (from, to))).filter(|&(a, b)| router.reaches(a, b)) {
+            let mut hops = Vec::new();
+            router.route(from, to, &mut hops);
+            prop_assert!(hops.iter().all(|hop| hop.ps_per_byte > 0.0 && hop.ps_per_byte < 1e5), "{hops:?}");
+            if routing != Routing::Adaptive {
+                let mut at = router.leaf_name(from);
+                for Wire { name, ends: [near, far], .. } in hops.iter().map(|hop| router.wire(hop.link).unwrap()) {
+                    prop_assert!(!failed.contains(&&name));
+                    prop_assert_eq!(std::mem::replace(&mut at, far), near);
+                }
+                prop_assert_eq!(at, router.leaf_name(to));
+            }
+        }
+    }
+}

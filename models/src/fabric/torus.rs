@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Cabling, Hop, MAX_PORTS, Port, Router, Routing, check_links};
+use super::{Cabling, Hop, MAX_PORTS, Port, Router, Routing, Wire, check_links};
 use crate::Time;
 use crate::machine::Invalid;
 use crate::placement::MAX_RANKS;
@@ -142,4 +142,24 @@ impl Router for TorusRouter {
     fn group(&self, port: Port) -> u32 {
         self.leaf(port) / self.plane
     }
+
+    fn leaf_name(&self, port: Port) -> String {
+        switch_name(self.leaf(port))
+    }
+
+    fn wire(&self, link: u32) -> Option<Wire> {
+        let (sizes, backwards) = (&self.shape.dimensions, link % 2);
+        let (from, dimension) = (link / 2 / sizes.len() as u32, link as usize / 2 % sizes.len());
+        let (size, stride) = (sizes[dimension], sizes[..dimension].iter().product::<u32>());
+        let at = from / stride % size;
+        let to = from - at * stride + (at + if backwards == 1 { size - 1 } else { 1 }) % size * stride;
+        // In a ring of two, both ways round lead to the same neighbour.
+        let cable = [backwards, if size == 2 { 2 } else { 1 }];
+        let Cabling { rate, latency, .. } = self.cabling;
+        (from != to).then(|| Wire::new([from, to].map(switch_name), cable, rate.ps_per_byte(), latency))
+    }
+}
+
+fn switch_name(switch: u32) -> String {
+    format!("switch{switch}")
 }

@@ -151,7 +151,7 @@ mod tests {
             let ends = [0, 131_071].map(|node| Port { node, nic: 0 });
             let mut hops = Vec::new();
             assert!(router.route(ends[0], ends[1], &mut hops) > crate::Time::ZERO);
-            assert!(hops.len() <= 4, "{}", machine.name);
+            assert!(hops.len() <= 6, "{}", machine.name);
         }
     }
 

@@ -11,11 +11,12 @@ mod node;
 mod noise;
 pub mod presets;
 mod validate;
+mod values;
 
 pub use accuracy::{Accuracy, Calibration, Traffic};
 pub use gpu::{Cpu, Gpu, GpuNetwork, Kernel, NvLink, ThreadBlock, Wiring};
 pub use node::{Attachment, Core, CoreLatency, Link, Nic, Node};
-pub use noise::Noise;
+pub use noise::{Detours, Noise};
 use serde::{Deserialize, Serialize};
 pub use validate::Invalid;
 

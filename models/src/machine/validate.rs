@@ -48,6 +48,7 @@ impl Machine {
         Invalid::unless_counts(self.ranks_per_node.unwrap_or(1), self.node.cores(), "ranks_per_node")?;
         Invalid::unless_counts(self.mpi.rails.unwrap_or(1), self.node.nics.len() as u32, "mpi.rails")?;
         self.validate_hosts()?;
+        self.noise.validate()?;
         self.fabric.validate(self)
     }
 }

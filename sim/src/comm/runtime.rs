@@ -97,6 +97,12 @@ impl Finished {
     pub fn last_end(&self) -> Time {
         self.ends.iter().copied().max().unwrap_or_default()
     }
+
+    /// The lowest of the ranks that end last.
+    pub fn last_rank(&self) -> Rank {
+        let last = self.last_end();
+        self.ends.iter().position(|&end| end == last).unwrap_or(0) as Rank
+    }
 }
 
 impl Runtime {

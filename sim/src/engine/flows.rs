@@ -51,7 +51,8 @@ impl Tariff {
             path,
             delivery,
             header,
-            has_overheads: [terms.send, terms.receive] != [Overhead::default(); 2],
+            has_overheads: [terms.send, terms.receive] != [Overhead::default(); 2]
+                || costs.cluster().disturbs_processors(),
             is_flow,
             takes_turns: terms.copier_ps_per_byte > 0.0
                 || (is_flow && terms.gap > Time::ZERO && path.gate.is_some()),

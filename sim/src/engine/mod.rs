@@ -17,6 +17,7 @@ mod state;
 mod steady_state;
 #[cfg(test)]
 mod tests;
+pub mod trace;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,9 +27,9 @@ use collsim_models::{Bytes, Cluster, Diagnostic, Rank, Result, Time};
 pub use estimate::{Load, estimate, preview};
 pub use folding::folds;
 use state::Engine;
-pub use steady_state::skip_steady_state;
+pub use steady_state::{SHORTEST_LOOP, skip_steady_state};
 
-use crate::comm::{Collectives, Comm, Detail, Finished, Fold, Runtime, Sampling, Task, WorldCall};
+use crate::comm::{Collectives, Comm, Detail, Executor, Finished, Fold, Runtime, Sampling, Task, WorldCall};
 
 /// What all ranks do in one simulation.
 pub trait Program {
@@ -92,30 +93,39 @@ impl Default for Options {
 /// Simulates `program` event by event.
 pub fn simulate(cluster: &Arc<Cluster>, program: &dyn Program, options: Options) -> Result<Finished> {
     let costs = Costs::new(cluster.clone(), program.working_set())?;
-    let runtime = Runtime::new(
-        Engine::new(costs, &options, |rank| program.start(rank)),
-        cluster.ranks(),
-        options.detail,
-    )
-    .sampling(options.sampling)
-    .folded(options.fold);
+    Ok(drive(Engine::new(costs, &options, |rank| program.start(rank)), program, options)?.0)
+}
+
+/// Runs the engine, or an executor that has one inside.
+fn drive<E: Executor + AsRef<Engine>>(
+    executor: E,
+    program: &dyn Program,
+    options: Options,
+) -> Result<(Finished, Runtime)> {
+    let ranks = executor.as_ref().costs.cluster().ranks();
+    let runtime =
+        Runtime::new(executor, ranks, options.detail).sampling(options.sampling).folded(options.fold);
     let finished = runtime.run(|comm| program.run(comm));
     if finished.is_err() && options.interrupt.load(Ordering::Relaxed) {
         return Err(Diagnostic::error("interrupted"));
     }
-    if runtime.executor::<Engine>().orbits.as_ref().is_some_and(|orbits| orbits.is_broken) {
+    if runtime.executor::<E>().as_ref().orbits.as_ref().is_some_and(|orbits| orbits.is_broken) {
         return Err(Diagnostic::error("the routes of the run do not have the symmetry of its fold"));
     }
-    if finished.is_err() && runtime.executor::<Engine>().events.now() > options.deadline {
-        return Ok(Finished { record: runtime.take_record(), gave_up: true, ..Finished::default() });
+    if finished.is_err() && runtime.executor::<E>().as_ref().events.now() > options.deadline {
+        return Ok((
+            Finished { record: runtime.take_record(), gave_up: true, ..Finished::default() },
+            runtime,
+        ));
     }
     let too_long = match &finished {
         Ok(finished) => finished.last_end() == Time::NEVER,
-        Err(deadlock) => deadlock.waits.is_empty() || runtime.executor::<Engine>().ran_out_of_time(),
+        Err(deadlock) => deadlock.waits.is_empty() || runtime.executor::<E>().as_ref().ran_out_of_time(),
     };
     if too_long {
         return Err(Diagnostic::error("the run lasts longer than the 213 days that can be simulated"));
     }
     let finished = finished.map_err(|deadlock| Diagnostic::error(deadlock.to_string()))?;
-    Ok(Finished { batched_rates: runtime.executor::<Engine>().flows.has_batched(), ..finished })
+    let batched_rates = runtime.executor::<E>().as_ref().flows.has_batched();
+    Ok((Finished { batched_rates, ..finished }, runtime))
 }

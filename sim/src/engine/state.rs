@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use collsim_models::conditions::Processors;
 use collsim_models::costs::{Costs, LocalWork, Transfer};
 use collsim_models::{Rank, Time, Transport};
 use rand::SeedableRng;
@@ -54,6 +55,8 @@ pub struct Engine {
     /// When each NIC can send its next message.
     pub(super) gates: Vec<Time>,
     pub(super) jitter: Option<(Time, SmallRng)>,
+    /// Unless all processors are healthy and free of noise.
+    disturbed: Option<Box<Processors>>,
     /// Messages in the lines of all connections.
     pub(super) lined_up: u32,
     pub(super) orbits: Option<Box<Orbits>>,
@@ -83,6 +86,7 @@ impl Engine {
             connections: Connections::new(ranks),
             gates: vec![Time::ZERO; costs.gates() as usize],
             jitter: (jitter > Time::ZERO).then(|| (jitter, SmallRng::seed_from_u64(options.seed))),
+            disturbed: Processors::disturbed(costs.cluster()),
             strands: (0..ranks).map(main_strand).collect(),
             arrivals: Vec::new(),
             lined_up: 0,
@@ -107,9 +111,18 @@ impl Engine {
     /// Takes the processor for `duration` as soon as it is free, and returns when that ends.
     #[inline]
     pub(super) fn occupy(&mut self, processor: u32, duration: Time) -> Time {
-        let busy_until = &mut self.strands[processor as usize].busy_until;
-        *busy_until = self.events.now().max(*busy_until) + duration;
-        *busy_until
+        let end = self.finish(processor, self.free_at(processor), duration);
+        self.strands[processor as usize].busy_until = end;
+        end
+    }
+
+    /// When work of `duration` ends that can begin at `start`.
+    #[inline(always)]
+    pub(super) fn finish(&mut self, processor: u32, start: Time, duration: Time) -> Time {
+        match &mut self.disturbed {
+            None => start + duration,
+            Some(disturbed) => disturbed.finish(processor, start, duration),
+        }
     }
 
     #[inline(always)]
@@ -152,7 +165,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn close(&mut self, number: u32) {
+    pub(super) fn close(&mut self, number: u32) {
         let message = &mut self.messages[number];
         message.open_sides -= 1;
         if message.open_sides == 0 {
@@ -176,10 +189,13 @@ impl Engine {
         }
         self.arrivals.sort_unstable();
         let processor = self.processor(strand);
-        let busy_until = &mut self.strands[processor as usize].busy_until;
-        self.arrivals
-            .drain(..)
-            .for_each(|(arrival, overhead)| *busy_until = arrival.max(*busy_until) + overhead);
+        let mut busy_until = self.strands[processor as usize].busy_until;
+        for position in 0..self.arrivals.len() {
+            let (arrival, overhead) = self.arrivals[position];
+            busy_until = self.finish(processor, arrival.max(busy_until), overhead);
+        }
+        self.arrivals.clear();
+        self.strands[processor as usize].busy_until = busy_until;
     }
 
     /// Ends the wait, or suspends the strand until it is over.
@@ -247,6 +263,12 @@ impl Engine {
 fn transfer(envelope: Envelope, data: &Buf, mode: SendMode, via: Transport) -> Transfer {
     let synchronous = mode == SendMode::Synchronous;
     Transfer { from: envelope.source, to: envelope.destination, bytes: data.bytes(), synchronous, via }
+}
+
+impl AsRef<Engine> for Engine {
+    fn as_ref(&self) -> &Engine {
+        self
+    }
 }
 
 impl Executor for Engine {
@@ -351,6 +373,7 @@ impl Executor for Engine {
 
     fn fork(&mut self, parent: Strand, child: Strand, processor: Processor) {
         let processor = if processor == Processor::Own { child.0 } else { self.processor(parent) };
+        self.disturbed.iter_mut().for_each(|disturbed| disturbed.fork(parent.0, child.0));
         let state = StrandState {
             processor,
             busy_until: self.now(parent),

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::comm::{EDGE_STEPS, Finished, Loop, Sampling};
 
 /// Shorter loops cost less to run in full than to sample three times.
-pub(super) const SHORTEST_LOOP: u64 = 100;
+pub const SHORTEST_LOOP: u64 = 100;
 
 /// Two extrapolations must agree this closely.
 const TOLERANCE: f64 = 0.002;
