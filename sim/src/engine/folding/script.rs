@@ -10,8 +10,9 @@ use crate::comm::{
 use crate::engine::Program;
 use crate::engine::steady_state::SHORTEST_LOOP;
 
-/// Ranks count as alike if their bytes differ by less, as they do when a buffer does not divide evenly.
-const BYTES_TOLERANCE: f64 = 0.005;
+/// Strands count as alike if their bytes differ by less, as they do when a buffer does not divide evenly. One
+/// channel that is 1% short already takes the others out of step, which has changed times by 3%.
+const BYTES_TOLERANCE: f64 = 0.0005;
 
 /// A longer script is cut off, and mirrors none.
 const MAX_STEPS: usize = 1 << 20;
@@ -88,19 +89,11 @@ impl Script {
                 other => other,
             })
         };
-        let mirrors = |original: &[Step], copy: &[Step]| {
-            original.len() == copy.len()
-                && original
-                    .iter()
-                    .zip(copy)
-                    .all(|(a, b)| image.tag(a.tag) == b.tag && moved(a.action) == Some(b.action))
-        };
+        let mirrors = |a: &Step, b: &Step| image.tag(a.tag) == b.tag && moved(a.action) == Some(b.action);
         let [originals, copies] = [self.parts(image), copy.parts(Image { by: 0, ..image })];
-        let pairs = || originals.iter().zip(&copies);
         self.steps.len() < MAX_STEPS
             && (self.steps.len(), self.hazards) == (copy.steps.len(), copy.hazards)
-            && pairs().all(|(original, copy)| mirrors(original, copy))
-            && bytes_agree(pairs().flat_map(|(original, copy)| original.iter().zip(*copy)))
+            && originals.iter().zip(copies).all(|(original, copy)| alike(original, copy, mirrors))
     }
 
     /// All steps or, if lanes turn, the thread blocks in the order of their lanes in the image.
@@ -157,12 +150,9 @@ impl Script {
 }
 
 fn repeats(blocks: &[&[Step]], sets: usize) -> bool {
-    let with_first = || blocks.iter().zip(blocks[..blocks.len() / sets].iter().cycle());
-    let pairs = with_first().flat_map(|(block, first)| block.iter().zip(*first));
+    let mut with_first = blocks.iter().zip(blocks[..blocks.len() / sets].iter().cycle());
     blocks.len().is_multiple_of(sets)
-        && with_first().all(|(block, first)| block.len() == first.len())
-        && pairs.clone().all(|(a, b)| a.action == b.action)
-        && bytes_agree(pairs)
+        && with_first.all(|(block, first)| alike(block, first, |a, b| a.action == b.action))
 }
 
 /// The steps up to the end of the strand that `steps` starts with.
@@ -184,14 +174,16 @@ fn can_turn(via: Transport) -> bool {
     }
 }
 
-/// Scratch memory takes no link, and would hide a difference in the bytes that do.
-fn bytes_agree<'s>(pairs: impl Iterator<Item = (&'s Step, &'s Step)>) -> bool {
+/// Whether the steps match, and their bytes nearly.
+fn alike(original: &[Step], copy: &[Step], matches: impl Fn(&Step, &Step) -> bool) -> bool {
     let (mut total, mut difference) = (0.0, 0.0);
-    for (a, b) in pairs {
+    let all_match = original.iter().zip(copy).all(|(a, b)| {
+        // Scratch memory takes no link, and would hide a difference in the bytes that do.
         total += if a.action == Action::Allocate { 0.0 } else { a.bytes as f64 };
         difference += a.bytes.abs_diff(b.bytes) as f64;
-    }
-    difference <= BYTES_TOLERANCE * total
+        matches(a, b)
+    });
+    all_match && original.len() == copy.len() && difference <= BYTES_TOLERANCE * total
 }
 
 impl Executor for Script {
