@@ -36,7 +36,9 @@ impl Time {
     /// Rounds to the nearest picosecond.
     #[inline]
     pub fn from_ps(picoseconds: f64) -> Time {
-        Time((picoseconds + 0.5) as u64)
+        let rounded = picoseconds + 0.5;
+        // Processors convert to signed integers several times faster.
+        Time(if (0.0..9e18).contains(&rounded) { (rounded as i64).cast_unsigned() } else { rounded as u64 })
     }
 
     /// How long `bytes` take, of which there are fewer than 2^63.

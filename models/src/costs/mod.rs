@@ -20,6 +20,7 @@ mod resources;
 use resources::Resources;
 pub use resources::add_hop;
 
+use crate::cluster::Seat;
 pub use crate::fabric::Hop;
 use crate::{Buffers, Bytes, Cluster, Rank, Time, Transport};
 
@@ -88,12 +89,6 @@ impl PathKey {
     pub fn new(terms: u16, nodes: [u32; 2], details: [u8; 6]) -> PathKey {
         let ([a, b], [c, d, e, f, g, h]) = (terms.to_le_bytes(), details);
         PathKey(u64::from(nodes[0]) << 32 | u64::from(nodes[1]), u64::from_le_bytes([a, b, c, d, e, f, g, h]))
-    }
-
-    /// The sender's node, unless the path is the same on all.
-    #[inline]
-    pub fn node(self) -> u32 {
-        (self.0 >> 32) as u32
     }
 }
 
@@ -174,6 +169,21 @@ impl Costs {
     #[inline]
     fn is_mpi_on_gpus(&self, via: Transport) -> bool {
         self.buffers == Buffers::Gpu && matches!(via, Transport::Mpi)
+    }
+
+    /// A number for each rank, counting up from 0. Ranks with the same one are alike in every [`Costs::key`].
+    pub fn locales(&self) -> Vec<u32> {
+        let by_core = self.resources.sources.is_limited();
+        let place = |rank| {
+            let seat = self.cluster.seat(rank);
+            Seat { core: if by_core { seat.core } else { 0 }, ..seat }
+        };
+        let mut locale = 0;
+        let next = |rank: Rank| {
+            locale += u32::from(place(rank) != place(rank.saturating_sub(1)));
+            locale
+        };
+        (0..self.cluster.ranks()).map(next).collect()
     }
 
     #[inline(always)]

@@ -105,6 +105,11 @@ pub trait Executor: std::any::Any {
     /// A suspended strand that can go on, or `None` if there will never be one.
     fn next_ready(&mut self) -> Option<Strand>;
 
+    /// The same, if there is one before time moves on. Ranks that have yet to start may still post.
+    fn ready_now(&mut self) -> Option<Strand> {
+        None
+    }
+
     /// A strand that is likely to run a few turns from now, so that its state can be fetched meanwhile.
     fn upcoming(&self) -> Option<Strand> {
         None

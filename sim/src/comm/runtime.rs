@@ -37,7 +37,7 @@ fn first_few(waits: &[Unmatched]) -> String {
 }
 
 /// The state of more ranks than this does not stay in the processor's cache between their steps.
-const CACHED_RANKS: u32 = 1024;
+const CACHED_RANKS: u32 = 768;
 
 /// Starts to load `value` into the cache.
 #[inline(always)]
@@ -173,7 +173,10 @@ impl Runtime {
         let mut ends = vec![Time::ZERO; ranks as usize];
         let mut stuck_ranks = ranks / symmetry.order;
         while !self.aborted.get() {
-            let rank = if tasks.len() < ranks as usize {
+            let is_starting = tasks.len() < ranks as usize;
+            let rank = if is_starting && let Some(strand) = self.executor.borrow_mut().ready_now() {
+                self.lay_path_to(strand)
+            } else if is_starting {
                 let rank = tasks.len() as Rank;
                 self.current.set(Strand(rank));
                 tasks.push(Some(program(Comm::new(self, &self.world, rank))));

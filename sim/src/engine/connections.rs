@@ -1,5 +1,7 @@
 //! The state of each pair of ranks and tag that has messages under way.
 
+use std::collections::hash_map::Entry;
+
 use rustc_hash::FxHashMap;
 
 use super::messages::Side;
@@ -26,44 +28,69 @@ impl Connection {
     }
 }
 
-/// Source and tag.
-type Sender = (u32, u32);
-
 /// The connections to one rank. It mostly hears from one peer at a time, whose connection needs no hashing.
 #[derive(Clone)]
 struct Inbox {
-    sender: Sender,
+    /// Source and tag.
+    sender: (u32, u32),
     connection: Connection,
-    others: Option<Box<Others>>,
-}
-
-#[derive(Clone, Default)]
-struct Others {
-    /// Idle connections stay until their room is needed, since most are soon used again.
-    connections: FxHashMap<Sender, Connection>,
+    /// How many more it has in [`Connections::overflow`].
+    overflowing: u32,
 }
 
 pub struct Connections {
     inboxes: Vec<Inbox>,
+    /// None of these is idle.
+    overflow: FxHashMap<Envelope, Connection>,
 }
 
 impl Connections {
     pub fn new(ranks: u32) -> Connections {
-        let inbox = Inbox { sender: (NONE, 0), connection: Connection::IDLE, others: None };
-        Connections { inboxes: vec![inbox; ranks as usize] }
+        let inbox = Inbox { sender: (NONE, 0), connection: Connection::IDLE, overflowing: 0 };
+        Connections { inboxes: vec![inbox; ranks as usize], overflow: FxHashMap::default() }
     }
 
     #[inline(always)]
-    pub fn get(&mut self, envelope: Envelope) -> &mut Connection {
+    pub fn update<R>(&mut self, envelope: Envelope, change: impl FnOnce(&mut Connection) -> R) -> R {
         let (inbox, sender) =
             (&mut self.inboxes[envelope.destination as usize], (envelope.source, envelope.tag));
-        if inbox.sender != sender {
-            if !inbox.connection.is_idle() || inbox.others.as_ref().is_some_and(|others| others.has(sender)) {
-                return inbox.others.get_or_insert_default().get(sender);
-            }
+        if inbox.sender == sender || (inbox.overflowing == 0 && inbox.connection.is_idle()) {
             inbox.sender = sender;
+            return change(&mut inbox.connection);
         }
-        &mut inbox.connection
+        self.update_among_several(envelope, change)
+    }
+
+    #[inline(never)]
+    fn update_among_several<R>(
+        &mut self,
+        envelope: Envelope,
+        change: impl FnOnce(&mut Connection) -> R,
+    ) -> R {
+        let inbox = &mut self.inboxes[envelope.destination as usize];
+        match self.overflow.entry(envelope) {
+            Entry::Occupied(mut known) => {
+                let result = change(known.get_mut());
+                if known.get().is_idle() {
+                    known.remove();
+                    inbox.overflowing -= 1;
+                }
+                result
+            }
+            Entry::Vacant(_) if inbox.connection.is_idle() => {
+                inbox.sender = (envelope.source, envelope.tag);
+                change(&mut inbox.connection)
+            }
+            Entry::Vacant(new) => {
+                let mut connection = Connection::IDLE;
+                let result = change(&mut connection);
+                if !connection.is_idle() {
+                    new.insert(connection);
+                    inbox.overflowing += 1;
+                }
+                result
+            }
+        }
     }
 
     /// A rank that is about to run will post receives.
@@ -74,29 +101,7 @@ impl Connections {
 
     /// The oldest unmatched message of each connection that has one.
     pub fn unmatched(&self) -> impl Iterator<Item = u32> {
-        let others = self
-            .inboxes
-            .iter()
-            .flat_map(|inbox| &inbox.others)
-            .flat_map(|others| others.connections.values());
-        let all = self.inboxes.iter().map(|inbox| &inbox.connection).chain(others);
+        let all = self.inboxes.iter().map(|inbox| &inbox.connection).chain(self.overflow.values());
         all.map(|connection| connection.first_unmatched).filter(|&message| message != NONE)
-    }
-}
-
-impl Others {
-    #[inline(never)]
-    fn has(&self, sender: Sender) -> bool {
-        self.connections.get(&sender).is_some_and(|connection| !connection.is_idle())
-    }
-
-    #[inline(never)]
-    fn get(&mut self, sender: Sender) -> &mut Connection {
-        let connections = &mut self.connections;
-        if connections.len() == connections.capacity() && !connections.contains_key(&sender) {
-            connections.retain(|_, connection| !connection.is_idle());
-            connections.reserve(connections.len() + 4);
-        }
-        connections.entry(sender).or_insert(Connection::IDLE)
     }
 }

@@ -126,21 +126,24 @@ impl Solver {
         }
     }
 
-    /// Notes that the number of flows on an attached route has changed. Returns true if the route
-    /// shares no link, in which case its new rate is already set.
+    /// Notes that the number of flows on an attached route has changed. Returns true if the links that it
+    /// shares have room for all it can send, in which case its new rate is already set.
     #[inline]
-    pub fn recount(&mut self, route: u32, share: &mut Share, links: &Links) -> bool {
-        let mut alone = true;
-        let bound = share.private_bound(links, |link| {
-            alone = false;
-            self.disturb(link);
-        });
-        if alone {
-            (share.rate, share.bottleneck) = bound;
-        } else {
-            self.take_in(route, share);
+    pub fn recount(&mut self, route: u32, shares: &mut [Share], links: &Links) -> bool {
+        let (share, mut alone) = (&mut shares[route as usize], true);
+        let (rate, bottleneck) = share.private_bound(links, |_| alone = false);
+        let (crossings, before) = (share.crossings, (share.rate, share.bottleneck));
+        (share.rate, share.bottleneck) = (rate, bottleneck);
+        let shared = || links.of(crossings).iter().filter(|crossing| !crossing.is_private());
+        let has_room = |link| self.slots[link as usize] == 0 && has_room(link, shares, links);
+        if alone || shared().all(|crossing| has_room(crossing.link)) {
+            return true;
         }
-        alone
+        let share = &mut shares[route as usize];
+        (share.rate, share.bottleneck) = before;
+        shared().for_each(|crossing| self.disturb(crossing.link));
+        self.take_in(route, share);
+        false
     }
 
     #[inline]
@@ -171,6 +174,9 @@ impl Solver {
             share.flows > 0
         });
         self.take_in_held(shares, links, false);
+        if self.solving.is_empty() {
+            return 0;
+        }
         for round in 1.. {
             self.survey(shares, links);
             self.fill(shares, links);
@@ -299,6 +305,19 @@ impl Solver {
         }
         self.solving.len() > before
     }
+}
+
+/// Whether a link carries its routes at their present rates and holds none back. A crowded one is left to
+/// the solver, which goes through it once for all changes.
+#[inline]
+fn has_room(link: u32, shares: &[Share], links: &Links) -> bool {
+    const CROWD: usize = 16;
+    let mut load = 0.0;
+    links.users(link).enumerate().all(|(position, crossing)| {
+        let share = &shares[crossing.route as usize];
+        load += f64::from(share.flows) * crossing.ps_per_byte * share.rate;
+        load <= 1.0 && share.bottleneck != link && position < CROWD
+    })
 }
 
 /// Gives a newly attached route a rate to go on with: that of a route held back by one of its links.

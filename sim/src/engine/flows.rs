@@ -15,8 +15,6 @@ use super::pool::{NONE, Pool};
 /// Unused routes are forgotten when there are more routes than this, and twice as many as were in use.
 const REMEMBERED_ROUTES: usize = 2048;
 
-const RECENT_NODES: usize = 128;
-
 /// Bytes per picosecond. Stands in for no limit at all, which would make the virtual clock undefined.
 const FASTEST: f64 = 1e18;
 
@@ -82,7 +80,7 @@ impl Route {
     #[inline]
     fn catch_up(&mut self, now: Time) {
         if now != self.updated {
-            self.served += self.rate * (now - self.updated).0 as f64;
+            self.served += self.rate * (now - self.updated).0.cast_signed() as f64;
             self.updated = now;
         }
     }
@@ -108,8 +106,8 @@ struct Flow {
 
 pub struct Flows {
     by_key: FxHashMap<PathKey, u32>,
-    /// By node: its ranks tend to ask for the same route one after another.
-    last_asked: [(PathKey, u32); RECENT_NODES],
+    /// Set when the numbers of some routes have become invalid.
+    pub has_forgotten: bool,
     forget_at: usize,
     routes: Pool<Route>,
     /// By route. `Share::flows` lags behind `Route::flows` until the next rebalance.
@@ -130,19 +128,21 @@ pub struct Flows {
 
 impl Flows {
     /// With `may_batch`, changes in a large web of contention are solved together a little later.
-    pub fn new(links: u32, may_batch: bool) -> Flows {
+    /// It starts with room for `routes` and `flows`, which costs nothing until it is used, while growing leaves
+    /// the old copies behind.
+    pub fn new(links: u32, [routes, flows]: [usize; 2], may_batch: bool) -> Flows {
         Flows {
-            last_asked: [(PathKey::default(), NONE); RECENT_NODES],
+            has_forgotten: false,
             may_batch,
             has_batched: false,
             overwork: 0,
             solve_at: Time::NEVER,
-            by_key: FxHashMap::default(),
+            by_key: FxHashMap::with_capacity_and_hasher(routes / 4, Default::default()),
             forget_at: REMEMBERED_ROUTES,
-            routes: Pool::default(),
-            shares: Vec::new(),
-            flows: Vec::new(),
-            links: Links::new(links),
+            routes: Pool::with_capacity(routes),
+            shares: Vec::with_capacity(routes),
+            flows: Vec::with_capacity(flows),
+            links: Links::new(links, routes),
             solver: Solver::new(links),
             changed: Vec::new(),
             hops: Vec::new(),
@@ -170,25 +170,19 @@ impl Flows {
         tariff: impl FnOnce(&mut Vec<Hop>) -> Tariff,
         in_use: impl FnOnce() -> I,
     ) -> u32 {
-        let slot = key.node() as usize % RECENT_NODES;
-        let (known, mut route) = self.last_asked[slot];
-        if known != key || route == NONE {
-            route = self.look_up(key, tariff, in_use);
-            self.last_asked[slot] = (key, route);
+        match self.by_key.get(&key) {
+            Some(&route) => route,
+            None => self.add(key, tariff, in_use),
         }
-        route
     }
 
     #[inline(never)]
-    fn look_up<I: Iterator<Item = u32>>(
+    fn add<I: Iterator<Item = u32>>(
         &mut self,
         key: PathKey,
         tariff: impl FnOnce(&mut Vec<Hop>) -> Tariff,
         in_use: impl FnOnce() -> I,
     ) -> u32 {
-        if let Some(&route) = self.by_key.get(&key) {
-            return route;
-        }
         if self.routes.len() >= self.forget_at {
             self.forget_all_but(in_use());
         }
@@ -225,7 +219,7 @@ impl Flows {
             uses += 1;
         }
         self.by_key.clear();
-        self.last_asked.fill((PathKey::default(), NONE));
+        self.has_forgotten = true;
         for (number, share) in (0..self.shares.len() as u32).zip(&self.shares).rev() {
             let route = &self.routes[number];
             if used[number as usize] || route.changed || share.awaits_solve() {
@@ -328,11 +322,11 @@ impl Flows {
         self.overwork = (self.overwork - ALLOWANCE_PER_CHANGE * self.changed.len() as i64).max(0);
         let mut shortest = f64::INFINITY;
         for number in self.changed.drain(..) {
-            let (route, share) = (&mut self.routes[number], &mut self.shares[number as usize]);
+            let route = &mut self.routes[number];
             route.changed = false;
-            let before = std::mem::replace(&mut share.flows, route.flows);
-            let settled =
-                before == route.flows || (route.flows > 0 && self.solver.recount(number, share, &self.links));
+            let before = std::mem::replace(&mut self.shares[number as usize].flows, route.flows);
+            let settled = before == route.flows
+                || (route.flows > 0 && self.solver.recount(number, &mut self.shares, &self.links));
             if batching && !settled {
                 if before == 0 {
                     guess_rate(number, &mut self.shares, &self.links);

@@ -44,8 +44,8 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn new(links: u32) -> Links {
-        Links { heads: vec![0; links as usize], crossings: Vec::new(), free: Vec::new() }
+    pub fn new(links: u32, routes: usize) -> Links {
+        Links { heads: vec![0; links as usize], crossings: Vec::with_capacity(8 * routes), free: Vec::new() }
     }
 
     pub fn store(&mut self, route: u32, hops: &[Hop]) -> Span {

@@ -8,6 +8,7 @@ use rand::rngs::SmallRng;
 use super::flows::Tariff;
 use super::folding::Image;
 use super::pool::NONE;
+use super::recent_routes::Question;
 use super::state::{Engine, Event};
 use crate::comm::{Envelope, Request};
 
@@ -45,6 +46,8 @@ pub struct Message {
     pub waiter: [u32; 2],
     /// The earliest time at which its data can move, as far as is known.
     pub ready: Time,
+    /// When the receive was posted.
+    expected: Time,
     /// The receiver's processor, or `NONE` until the receive is posted.
     pub receiver: u32,
     /// The next of its connection's unmatched messages; once it has arrived, of its receiver's arrivals.
@@ -70,6 +73,7 @@ impl Message {
             done: [Time::NEVER; 2],
             waiter: [NONE; 2],
             ready: Time::ZERO,
+            expected: Time::ZERO,
             receiver: NONE,
             next: NONE,
             next_launched: NONE,
@@ -94,19 +98,25 @@ impl Engine {
     /// true with the former.
     #[inline(always)]
     fn pair(&mut self, envelope: Envelope, side: Side) -> (u32, bool) {
-        let (messages, connection) = (&mut self.messages, self.connections.get(envelope));
-        let (oldest, newest) = (connection.first_unmatched, connection.last_unmatched);
-        if oldest != NONE && connection.lacking == side {
-            connection.first_unmatched = if oldest == newest { NONE } else { messages[oldest].next };
-            return (oldest, true);
-        }
-        let new = messages.insert(Message::new(envelope, 2));
-        match oldest {
-            NONE => (connection.first_unmatched, connection.lacking) = (new, side.other()),
-            _ => messages[newest].next = new,
-        }
-        connection.last_unmatched = new;
-        (new, false)
+        let messages = &mut self.messages;
+        self.connections.update(
+            envelope,
+            #[inline(always)]
+            move |connection| {
+                let (oldest, newest) = (connection.first_unmatched, connection.last_unmatched);
+                if oldest != NONE && connection.lacking == side {
+                    connection.first_unmatched = if oldest == newest { NONE } else { messages[oldest].next };
+                    return (oldest, true);
+                }
+                let new = messages.insert(Message::new(envelope, 2));
+                match oldest {
+                    NONE => (connection.first_unmatched, connection.lacking) = (new, side.other()),
+                    _ => messages[newest].next = new,
+                }
+                connection.last_unmatched = new;
+                (new, false)
+            },
+        )
     }
 
     /// The route with this key.
@@ -130,7 +140,22 @@ impl Engine {
             }
             Tariff::new(costs, path, hops)
         };
-        flows.find(key, tariff, in_use)
+        let route = flows.find(key, tariff, in_use);
+        if std::mem::take(&mut flows.has_forgotten) {
+            self.recent.clear();
+        }
+        route
+    }
+
+    #[inline(never)]
+    fn route_of(&mut self, transfer: Transfer, question: Option<Question>) -> u32 {
+        let route = self.route(self.costs.key(&transfer), |costs, image, hops| {
+            let (from, to, via) =
+                (image.rank(transfer.from), image.rank(transfer.to), image.transport(transfer.via));
+            costs.path(&Transfer { from, to, via, ..transfer }, hops)
+        });
+        question.into_iter().for_each(|question| self.recent.put(question, route));
+        route
     }
 
     /// `blocks` promises that the strand waits for this send before it posts anything else.
@@ -142,11 +167,9 @@ impl Engine {
         transfer: Transfer,
         blocks: bool,
     ) -> u32 {
-        let route = self.route(self.costs.key(&transfer), |costs, image, hops| {
-            let (from, to, via) =
-                (image.rank(transfer.from), image.rank(transfer.to), image.transport(transfer.via));
-            costs.path(&Transfer { from, to, via, ..transfer }, hops)
-        });
+        let question = self.recent.question(&transfer);
+        let recent = question.and_then(|question| self.recent.get(question));
+        let route = recent.unwrap_or_else(|| self.route_of(transfer, question));
         let envelope = self.orbits.as_ref().map_or(envelope, |orbits| orbits.envelope(envelope));
         let &Tariff { path: Path { latency, terms, .. }, delivery, has_overheads, .. } =
             self.flows.tariff(route);
@@ -163,11 +186,11 @@ impl Engine {
         let ready = match delivery {
             Delivery::Rendezvous { handshake } => {
                 message.may_be_followed = !blocks;
-                message.ready = message.ready.max(if handshake { posted + latency } else { posted });
+                message.ready = if handshake { posted + latency } else { posted };
                 if !matched {
                     return number;
                 }
-                message.ready
+                message.ready.max(message.expected)
             }
             Delivery::Eager | Delivery::Acknowledged => posted,
         };
@@ -177,12 +200,11 @@ impl Engine {
 
     #[inline(always)]
     pub(super) fn post_receive(&mut self, processor: u32, envelope: Envelope) -> u32 {
-        let posted = self.free_at(processor);
+        let posted = self.open_receive(processor);
         let (number, matched) = self.pair(envelope, Side::Receive);
         let message = &mut self.messages[number];
-        message.receiver = processor;
+        (message.receiver, message.expected) = (processor, posted);
         if !matched {
-            message.ready = posted;
             return number;
         }
         let (route, ready, arrival) = (message.route, message.ready, message.done[Side::Receive as usize]);
@@ -222,10 +244,14 @@ impl Engine {
         }
         let message = &mut self.messages[number];
         if message.may_be_followed || self.lined_up > 0 {
-            let last = &mut self.connections.get(message.envelope).last_launched;
-            let ahead = *last;
-            if message.may_be_followed || ahead != NONE {
-                (*last, message.ready, message.may_be_followed) = (number, ready, true);
+            let may_be_followed = message.may_be_followed;
+            let ahead =
+                self.connections.update(message.envelope, move |connection| match connection.last_launched {
+                    NONE if !may_be_followed => NONE,
+                    _ => std::mem::replace(&mut connection.last_launched, number),
+                });
+            if may_be_followed || ahead != NONE {
+                (message.ready, message.may_be_followed) = (ready, true);
                 self.lined_up += 1;
             }
             if ahead != NONE {
@@ -258,11 +284,31 @@ impl Engine {
     /// The message's data can move, once it has had its turn at the NIC and the copying processor.
     #[inline(always)]
     pub(super) fn start(&mut self, number: u32) {
-        let Message { bytes, route, admitted, .. } = self.messages[number];
-        let &Tariff { takes_turns, header, .. } = self.flows.tariff(route);
-        if !takes_turns || admitted || self.admit(number) {
-            self.flows.start(route, number, bytes + header, self.events.now());
+        let Message { envelope, route, admitted, .. } = self.messages[number];
+        if admitted || !self.flows.tariff(route).takes_turns {
+            return self.start_flow(number);
         }
+        let sender = self.orbits.as_ref().map_or(envelope.source, |orbits| orbits.sender(envelope));
+        self.applicants.push((sender, number));
+    }
+
+    #[inline(always)]
+    fn start_flow(&mut self, number: u32) {
+        let Message { bytes, route, .. } = self.messages[number];
+        self.flows.start(route, number, bytes + self.flows.tariff(route).header, self.events.now());
+    }
+
+    /// Messages that are ready at the same moment get their turns in the order of their senders. Like nodes
+    /// then do alike, in whichever order their ranks happened to run.
+    pub(super) fn admit_applicants(&mut self) {
+        let mut applicants = std::mem::take(&mut self.applicants);
+        applicants.sort_by_key(|&(sender, _)| sender);
+        for (_, number) in applicants.drain(..) {
+            if self.admit(number) {
+                self.start_flow(number);
+            }
+        }
+        self.applicants = applicants;
     }
 
     /// Reserves the message's turn, and returns true if it is a flow that can start now.
@@ -310,7 +356,7 @@ impl Engine {
         let Message { envelope, next_launched, .. } = self.messages[number];
         self.lined_up -= 1;
         if next_launched == NONE {
-            self.connections.get(envelope).last_launched = NONE;
+            self.connections.update(envelope, |connection| connection.last_launched = NONE);
         } else {
             let Message { route, ready, .. } = self.messages[next_launched];
             self.take_turn(next_launched, self.flows.tariff(route).delivery, ready.max(self.events.now()));
@@ -326,7 +372,7 @@ impl Engine {
         let arrival = drained + latency + self.jitter();
         self.complete(number, Side::Receive, arrival);
         if delivery == Delivery::Acknowledged && self.messages[number].has(Side::Receive) {
-            self.complete(number, Side::Send, arrival + latency);
+            self.complete(number, Side::Send, arrival.max(self.messages[number].expected) + latency);
         }
     }
 }

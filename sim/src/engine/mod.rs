@@ -13,6 +13,7 @@ mod links;
 mod messages;
 mod pool;
 mod queue;
+mod recent_routes;
 mod state;
 mod steady_state;
 #[cfg(test)]

@@ -12,13 +12,11 @@ pub struct Pool<T> {
     free: Vec<u32>,
 }
 
-impl<T> Default for Pool<T> {
-    fn default() -> Self {
-        Pool { items: Vec::new(), free: Vec::new() }
-    }
-}
-
 impl<T> Pool<T> {
+    pub fn with_capacity(items: usize) -> Self {
+        Pool { items: Vec::with_capacity(items), free: Vec::with_capacity(items) }
+    }
+
     #[inline]
     pub fn insert(&mut self, item: T) -> u32 {
         if let Some(number) = self.free.pop() {

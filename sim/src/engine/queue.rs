@@ -2,8 +2,9 @@
 //!
 //! An event waits in the bucket for the highest base-64 digit in which its time differs from now. To
 //! advance, the first bucket is dealt out over the lower digits. Pushing is O(1), an event moves at
-//! most once for each digit, and a bucket of simultaneous events moves as a whole. Simultaneous events
-//! leave in the order they were pushed.
+//! most once for each digit, and a bucket of simultaneous events moves as a whole. A bucket of few events
+//! is sorted instead, into a run that later events for its span of time join. Simultaneous events leave in
+//! the order they were pushed.
 
 use collsim_models::Time;
 
@@ -14,9 +15,14 @@ const DIGITS: usize = u64::BITS.div_ceil(DIGIT_BITS) as usize;
 /// Larger buffers are passed on when their bucket empties, so that memory follows the pending events.
 const KEPT_CAPACITY: usize = 64;
 
+/// A bucket of this many events is sorted, and a run that grows to twice as many is dealt out again.
+const SHORT_RUN: usize = 24;
+
 pub struct EventQueue<E> {
     now: Time,
+    /// All events up to `run_end`, in order.
     due: Vec<(Time, E)>,
+    run_end: Time,
     taken: usize,
     buckets: Vec<Vec<(Time, E)>>,
     /// A bit for each bucket in use, by digit, and one for each digit in use.
@@ -32,6 +38,7 @@ impl<E: Copy> EventQueue<E> {
         EventQueue {
             now: Time::ZERO,
             due: Vec::new(),
+            run_end: Time::ZERO,
             taken: 0,
             buckets: vec![Vec::new(); DIGITS * RADIX],
             used_buckets: [0; DIGITS],
@@ -49,13 +56,27 @@ impl<E: Copy> EventQueue<E> {
     /// An event in the past is due now.
     #[inline(always)]
     pub fn push(&mut self, time: Time, event: E) {
-        if time <= self.now {
-            self.due.push((self.now, event));
-        } else {
+        if time > self.run_end {
             if time != self.latest.0 {
                 self.latest = (time, self.open_bucket(time));
             }
             self.buckets[self.latest.1].push((time, event));
+        } else if self.run_end == self.now {
+            self.due.push((self.now, event));
+        } else {
+            self.join_run(time.max(self.now), event);
+        }
+    }
+
+    #[inline(never)]
+    fn join_run(&mut self, time: Time, event: E) {
+        insert_sorted(&mut self.due, self.taken, (time, event));
+        if self.due.len() - self.taken >= 2 * SHORT_RUN {
+            self.run_end = self.now;
+            let later = self.due.split_off(self.due.partition_point(|&(time, _)| time <= self.now));
+            later.into_iter().for_each(|(time, event)| self.push(time, event));
+        } else if self.taken >= 8 * SHORT_RUN {
+            self.due.drain(..std::mem::take(&mut self.taken));
         }
     }
 
@@ -77,22 +98,26 @@ impl<E: Copy> EventQueue<E> {
     /// The next event at the present time.
     #[inline(always)]
     pub fn pop_due(&mut self) -> Option<E> {
-        let &(_, event) = self.due.get(self.taken)?;
+        let &(_, event) = self.due.get(self.taken).filter(|&&(time, _)| time == self.now)?;
         self.taken += 1;
         Some(event)
     }
 
-    /// The event that many places behind the next one at the present time.
+    /// The event that many places behind the next one, if it is soon due.
     #[inline(always)]
     pub fn peek_due(&self, places: usize) -> Option<E> {
         self.due.get(self.taken + places).map(|&(_, event)| event)
     }
 
     /// Moves on to the time of the next event, and returns false if there is none.
+    #[inline]
     pub fn advance(&mut self) -> bool {
-        if self.taken < self.due.len() {
-            return true;
-        }
+        let Some(&(time, _)) = self.due.get(self.taken) else { return self.open_next_bucket() };
+        self.now = time;
+        true
+    }
+
+    fn open_next_bucket(&mut self) -> bool {
         if self.used_digits == 0 {
             return false;
         }
@@ -107,11 +132,15 @@ impl<E: Copy> EventQueue<E> {
         self.latest.0 = Time::ZERO;
 
         let mut bucket = std::mem::take(&mut self.buckets[position]);
-        let bounds = |(first, last): (Time, Time), &(time, _): &(Time, E)| (first.min(time), last.max(time));
-        let (first, last) = bucket.iter().fold((Time::NEVER, Time::ZERO), bounds);
-        self.now = first;
-        if first == last {
+        let is_simultaneous = bucket.iter().all(|&(time, _)| time == bucket[0].0);
+        let times = bucket.iter().map(|&(time, _)| time);
+        let first = if is_simultaneous { bucket[0].0 } else { times.min().unwrap_or_default() };
+        (self.now, self.run_end) = (first, first);
+        if is_simultaneous {
             std::mem::swap(&mut self.due, &mut bucket);
+        } else if bucket.len() <= SHORT_RUN {
+            self.run_end = Time(first.0 | ((1 << (digit as u32 * DIGIT_BITS)) - 1));
+            bucket.drain(..).for_each(|entry| insert_sorted(&mut self.due, 0, entry));
         } else {
             bucket.drain(..).for_each(|(time, event)| self.push(time, event));
         }
@@ -124,6 +153,18 @@ impl<E: Copy> EventQueue<E> {
     }
 }
 
+/// One step of an insertion sort, which leaves the first `fixed` entries alone.
+#[inline(always)]
+fn insert_sorted<E: Copy>(run: &mut Vec<(Time, E)>, fixed: usize, entry: (Time, E)) {
+    let mut place = run.len();
+    run.push(entry);
+    while place > fixed && run[place - 1].0 > entry.0 {
+        run[place] = run[place - 1];
+        place -= 1;
+    }
+    run[place] = entry;
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
@@ -134,7 +175,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn leaves_by_time_and_then_by_arrival(steps in prop::collection::vec((0u64..4, 0u32..60, 0usize..3), 0..400)) {
+        fn leaves_by_time_and_then_by_arrival(steps in prop::collection::vec((0u64..4, prop_oneof![0u32..60, 0u32..12], 0usize..3), 0..600)) {
             let (mut queue, mut sorted) = (EventQueue::new(), BTreeSet::new());
             let pop = |queue: &mut EventQueue<usize>| queue.advance().then(|| (queue.now(), queue.pop_due().unwrap()));
             for (number, (delay, shift, pops)) in steps.into_iter().enumerate() {

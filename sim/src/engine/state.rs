@@ -1,4 +1,8 @@
 //! The engine as an executor: processors, waiting strands and the event loop.
+//!
+//! All that a strand posts carries the time of its own processor. So once the end of its wait is known, and
+//! nothing else can take that processor meanwhile, it goes on at once, ahead of the event queue. Ranks that
+//! talk without flows thus get through their steps together, while their state is in the cache.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +20,7 @@ use super::folding::Orbits;
 use super::messages::{Message, Side};
 use super::pool::{NONE, Pool};
 use super::queue::EventQueue;
+use super::recent_routes::RecentRoutes;
 use crate::comm::{
     Buf, Envelope, Executor, Fold, Processor, Request, SendMode, Strand, Unmatched, Work, prefetch,
 };
@@ -44,16 +49,22 @@ struct StrandState {
     wake: Time,
     /// The first of the receives that it has yet to pay for.
     arrivals: u32,
+    /// What keeps it from running ahead: its open receives, for which its processor may have to copy, and one
+    /// more if it or a strand above it shares a processor.
+    ties: u32,
 }
 
 pub struct Engine {
     pub(super) costs: Costs,
     pub(super) events: EventQueue<Event>,
     pub(super) flows: Flows,
+    pub(super) recent: RecentRoutes,
     pub(super) messages: Pool<Message>,
     pub(super) connections: Connections,
     /// When each NIC can send its next message.
     pub(super) gates: Vec<Time>,
+    /// Senders and numbers of the messages that ask for their turn at the present time.
+    pub(super) applicants: Vec<(Rank, u32)>,
     pub(super) jitter: Option<(Time, SmallRng)>,
     /// Unless all processors are healthy and free of noise.
     disturbed: Option<Box<Processors>>,
@@ -65,6 +76,8 @@ pub struct Engine {
     interrupt: Arc<AtomicBool>,
     ranks: u32,
     strands: Vec<StrandState>,
+    /// Strands that can go on ahead of the queue.
+    ahead: Vec<u32>,
     /// Arrival and overhead of the receives of one wait.
     arrivals: Vec<(Time, Time)>,
 }
@@ -72,22 +85,27 @@ pub struct Engine {
 impl Engine {
     pub fn new(costs: Costs, options: &Options, start: impl Fn(Rank) -> Time) -> Engine {
         let (ranks, jitter) = (costs.cluster().ranks(), costs.cluster().machine().noise.latency_jitter);
+        let (routes, messages) = (4 * costs.cluster().placement().nodes() as usize, 2 * ranks as usize);
         let main_strand = |rank| StrandState {
             processor: rank,
             busy_until: start(rank),
             awaited: 0,
             wake: Time::NEVER,
             arrivals: NONE,
+            ties: 0,
         };
         Engine {
             events: EventQueue::new(),
-            flows: Flows::new(costs.links(), options.batches_rates),
-            messages: Pool::default(),
+            flows: Flows::new(costs.links(), [routes, messages], options.batches_rates),
+            recent: RecentRoutes::new(&costs),
+            messages: Pool::with_capacity(messages),
             connections: Connections::new(ranks),
             gates: vec![Time::ZERO; costs.gates() as usize],
             jitter: (jitter > Time::ZERO).then(|| (jitter, SmallRng::seed_from_u64(options.seed))),
             disturbed: Processors::disturbed(costs.cluster()),
             strands: (0..ranks).map(main_strand).collect(),
+            applicants: Vec::new(),
+            ahead: Vec::new(),
             arrivals: Vec::new(),
             lined_up: 0,
             orbits: (options.fold != Fold::default()).then(|| Box::new(Orbits::new(options.fold))),
@@ -146,10 +164,33 @@ impl Engine {
         }
         strand.wake = strand.wake.max(time);
         strand.awaited -= 1;
-        if strand.awaited == 0 {
-            self.events.push(strand.wake, Event::Wake(waiter));
-        }
+        let (is_over, wake) = (strand.awaited == 0, strand.wake);
         self.collect(waiter, number, side);
+        if is_over && wake > self.events.now() && self.may_run_ahead(waiter, wake) {
+            self.ahead.push(waiter);
+        } else if is_over {
+            self.events.push(wake, Event::Wake(waiter));
+        }
+    }
+
+    #[inline(always)]
+    fn may_run_ahead(&self, strand: u32, until: Time) -> bool {
+        self.strands[strand as usize].ties == 0 && until <= self.horizon
+    }
+
+    /// Notes a receive of this processor, and returns when it is posted.
+    #[inline(always)]
+    pub(super) fn open_receive(&mut self, processor: u32) -> Time {
+        self.strands[processor as usize].ties += 1;
+        self.free_at(processor)
+    }
+
+    /// Ends a wait that was over at `wake`.
+    #[inline(always)]
+    fn go_on(&mut self, strand: Strand, wake: Time) {
+        self.pay_for_arrivals(strand);
+        let state = &mut self.strands[strand.0 as usize];
+        (state.busy_until, state.wake) = (state.busy_until.max(wake), Time::NEVER);
     }
 
     /// Ends a complete request of a waiting strand now, while the message is in the cache. A receive that
@@ -157,6 +198,9 @@ impl Engine {
     #[inline(always)]
     fn collect(&mut self, strand: u32, number: u32, side: Side) {
         let message = &mut self.messages[number];
+        if side == Side::Receive {
+            self.strands[message.receiver as usize].ties -= 1;
+        }
         if side == Side::Receive && message.receive_overhead > Time::ZERO {
             message.next = std::mem::replace(&mut self.strands[strand as usize].arrivals, number);
         } else {
@@ -201,7 +245,8 @@ impl Engine {
     /// Ends the wait, or suspends the strand until it is over.
     #[inline(always)]
     fn wait(&mut self, strand: Strand, requests: &[Request]) -> bool {
-        let (mut awaited, mut wake) = (0, Time::ZERO);
+        // A sender that ran ahead of its receivers would fill the memory with its messages.
+        let (mut awaited, mut wake, mut outruns) = (0, Time::ZERO, false);
         for &request in requests {
             let (number, side) = Side::of(request);
             let message = &mut self.messages[number];
@@ -212,12 +257,13 @@ impl Engine {
                 }
                 done => {
                     wake = wake.max(done);
+                    outruns |= !message.has(Side::Receive);
                     self.collect(strand.0, number, side);
                 }
             }
         }
-        if awaited == 0 && wake <= self.events.now() {
-            self.pay_for_arrivals(strand);
+        if awaited == 0 && (wake <= self.events.now() || (!outruns && self.may_run_ahead(strand.0, wake))) {
+            self.go_on(strand, wake);
             return true;
         }
         if awaited == 0 {
@@ -228,13 +274,14 @@ impl Engine {
         false
     }
 
-    /// Handles events up to the next one that may wake a strand.
+    /// Handles events until a strand can go on.
     #[inline(never)]
     fn run_network(&mut self, mut event: Option<Event>) -> Option<u32> {
         loop {
             let now = self.events.now();
             match event {
-                Some(Event::Wake(strand)) => return Some(strand),
+                Some(Event::Wake(strand)) if self.is_due(strand) => return Some(strand),
+                Some(Event::Wake(_)) => {}
                 Some(Event::Start(message)) => {
                     if let Some(Event::Start(soon)) = self.events.peek_due(4) {
                         prefetch(&self.messages[soon]);
@@ -246,6 +293,7 @@ impl Engine {
                         self.end_flows(route);
                     }
                 }
+                None if !self.applicants.is_empty() => self.admit_applicants(),
                 None => {
                     self.flows.rebalance(now, |time, route| self.events.push(time, Event::Alarm(route)));
                     let goes_on = self.events.advance() && self.events.now() <= self.horizon;
@@ -254,8 +302,24 @@ impl Engine {
                     }
                 }
             }
+            if let Some(strand) = self.ahead.pop() {
+                return Some(strand);
+            }
             event = self.events.pop_due();
         }
+    }
+
+    /// A wait for any request can leave events behind that an earlier one overtook.
+    #[inline(always)]
+    fn is_due(&self, strand: u32) -> bool {
+        let StrandState { wake, awaited, .. } = self.strands[strand as usize];
+        wake == self.events.now() && (awaited == 0 || awaited == ANY)
+    }
+
+    #[inline(always)]
+    fn resume(&mut self, strand: u32) -> Strand {
+        self.go_on(Strand(strand), self.strands[strand as usize].wake);
+        Strand(strand)
     }
 }
 
@@ -380,6 +444,7 @@ impl Executor for Engine {
             awaited: 0,
             wake: Time::NEVER,
             arrivals: NONE,
+            ties: u32::from(processor != child.0 || self.strands[parent.0 as usize].ties > 0),
         };
         match self.strands.get_mut(child.0 as usize) {
             Some(reused) => *reused = state,
@@ -393,19 +458,20 @@ impl Executor for Engine {
     }
 
     fn next_ready(&mut self) -> Option<Strand> {
-        loop {
-            let number = match self.events.pop_due() {
-                Some(Event::Wake(number)) => number,
-                other => self.run_network(other)?,
-            };
-            // A wait for any request can leave events behind that an earlier one overtook.
-            let strand = &mut self.strands[number as usize];
-            if strand.wake == self.events.now() && (strand.awaited == 0 || strand.awaited == ANY) {
-                strand.wake = Time::NEVER;
-                self.pay_for_arrivals(Strand(number));
-                return Some(Strand(number));
-            }
+        if !self.ahead.is_empty() {
+            return self.ready_now();
         }
+        let strand = match self.events.pop_due() {
+            Some(Event::Wake(strand)) if self.is_due(strand) => strand,
+            other => self.run_network(other)?,
+        };
+        Some(self.resume(strand))
+    }
+
+    #[inline]
+    fn ready_now(&mut self) -> Option<Strand> {
+        let strand = self.ahead.pop().filter(|_| !self.interrupt.load(Ordering::Relaxed))?;
+        Some(self.resume(strand))
     }
 
     fn upcoming(&self) -> Option<Strand> {

@@ -197,7 +197,7 @@ fn naive_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
 
 fn fast_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
     let (mut network, mut events, mut ends) =
-        (Flows::new(LINKS, false), EventQueue::new(), vec![f64::NAN; flows.len()]);
+        (Flows::new(LINKS, [0; 2], false), EventQueue::new(), vec![f64::NAN; flows.len()]);
     (0..).zip(flows).for_each(|(number, flow)| events.push(Time(flow.0), state::Event::Start(number)));
     while events.advance() {
         let now = events.now();

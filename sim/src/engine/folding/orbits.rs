@@ -4,8 +4,8 @@
 //! over it, and no two orbits overlap, all links of an orbit carry the same. The lowest then stands for the
 //! rest, and the flow loads it `images / links` times over. The rates are those of the whole run.
 
-use collsim_models::Cluster;
 use collsim_models::costs::{Hop, Path, add_hop};
+use collsim_models::{Cluster, Rank};
 use rustc_hash::FxHashMap;
 
 use super::Image;
@@ -49,6 +49,11 @@ impl Orbits {
         let back = symmetry.inverse(symmetry.position(destination));
         let (source, tag) = (symmetry.moved(source, back), symmetry.turned(tag, back));
         Envelope { source, destination: symmetry.representative(destination), tag }
+    }
+
+    /// The representative that sent the message with this image.
+    pub fn sender(&self, image: Envelope) -> Rank {
+        self.fold.symmetry.representative(image.source)
     }
 
     /// The path that stands for all images of one, whose hops it leaves in the empty `hops`.

@@ -95,7 +95,7 @@ impl Collectives for Communicator<'_> {
 
 impl<'c> Communicator<'c> {
     pub fn new(config: &'c Config, cluster: &'c Cluster) -> Result<Communicator<'c>> {
-        let layout = Layout::new(cluster, &config.variables)?;
+        let layout = Layout::new(cluster, config)?;
         let selector = Selector::new(config, &layout);
         let pairing = Pairing::new(&config.variables, &layout, selector.model.channels);
         Ok(Communicator { config, cluster, layout, selector, pairing, last_plan: RefCell::default() })

@@ -6,6 +6,7 @@ use std::path::Path;
 use collsim_models::diagnostic::{read_bytes, read_text};
 use collsim_models::{Diagnostic, Result};
 
+use super::layout::Searches;
 use crate::libraries::Settings;
 use crate::rules::Kind;
 use crate::rules::mca::{Assignments, ENV_PREFIX, read_script};
@@ -17,6 +18,7 @@ pub struct Config {
     pub tuner: Option<Tuner>,
     /// The variables as they were written.
     pub values: BTreeMap<String, String>,
+    pub searches: Searches,
 }
 
 pub struct Tuner {
@@ -87,7 +89,7 @@ impl Config {
         }
         let tuner = Tuner::read(&variables, settings.preloaded.tuner.as_ref(), diagnostics);
         let values = environment.0.into_iter().map(|(name, (value, _))| (name, value)).collect();
-        Ok(Config { variables, tuner, values })
+        Ok(Config { variables, tuner, values, searches: Searches::default() })
     }
 }
 

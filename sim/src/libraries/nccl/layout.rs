@@ -1,9 +1,12 @@
 //! A communicator as NCCL sets it up: its nodes, their graphs, and the links between its ranks.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
+use collsim_models::machine::Node;
 use collsim_models::{Carrier, Cluster, Diagnostic, Rank, Result, Store};
 
+use super::config::Config;
 use super::hardware::{Device, Hardware};
 use super::packing::{Channel, Crossing, Pattern};
 use super::search::{Graph, Search, Summary};
@@ -67,9 +70,22 @@ fn usable_nics(cluster: &Cluster, variables: &Variables) -> Result<Vec<u8>> {
     }
 }
 
-impl<'a> Shape<'a> {
-    fn new(hardware: Hardware<'a>, variables: &Variables) -> Shape<'a> {
-        let search = Search::new(&hardware, variables);
+/// The graphs of the hardware that was searched last. The points of a sweep all ask for the same.
+#[derive(Default)]
+pub struct Searches(Mutex<Vec<(Node, [Vec<Device>; 2], [Graph; 5])>>);
+
+impl Searches {
+    const KEPT: usize = 8;
+
+    fn graphs(&self, hardware: &Hardware, variables: &Variables) -> [Graph; 5] {
+        let (known, devices) =
+            (|| self.0.lock().expect("no search panics"), [hardware.gpus.clone(), hardware.nics.clone()]);
+        if let Some((.., graphs)) =
+            known().iter().find(|known| (&known.0, &known.1) == (hardware.node, &devices))
+        {
+            return graphs.clone();
+        }
+        let search = Search::new(hardware, variables);
         let ring = search.ring();
         let tree = search.tree(ring.channels.len());
         let chain = if variables.is_on(Number::CollnetEnable, false) {
@@ -77,16 +93,26 @@ impl<'a> Shape<'a> {
         } else {
             tree.clone()
         };
-        let [multicast, direct] = [true, false].map(|multicast| search.heads(multicast));
-        let heads = [&multicast, &direct]
-            .map(|graph| graph.channels.iter().map(|head| head.gpus[0] as u16).collect());
-        Shape { graphs: [ring, tree, chain, multicast, direct], heads, hardware }
+        let graphs = [ring, tree, chain, search.heads(true), search.heads(false)];
+        let mut known = known();
+        known.truncate(Searches::KEPT - 1);
+        known.insert(0, (hardware.node.clone(), devices, graphs.clone()));
+        graphs
+    }
+}
+
+impl<'a> Shape<'a> {
+    fn new(hardware: Hardware<'a>, config: &Config) -> Shape<'a> {
+        let graphs = config.searches.graphs(&hardware, &config.variables);
+        let heads = [Kind::MulticastHeads, Kind::DirectHeads]
+            .map(|kind| graphs[kind as usize].channels.iter().map(|head| head.gpus[0] as u16).collect());
+        Shape { graphs, heads, hardware }
     }
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(cluster: &'a Cluster, variables: &'a Variables) -> Result<Layout<'a>> {
-        let (machine, node) = (cluster.machine(), &cluster.machine().node);
+    pub fn new(cluster: &'a Cluster, config: &'a Config) -> Result<Layout<'a>> {
+        let (machine, node, variables) = (cluster.machine(), &cluster.machine().node, &config.variables);
         if node.gpus.is_empty() {
             let error = Diagnostic::error(format!("NCCL needs GPUs, and {} has none", machine.name));
             return Err(error.help("choose a machine with GPUs, such as hgx-h100"));
@@ -132,7 +158,7 @@ impl<'a> Layout<'a> {
         for (team, number) in teams.into_iter().zip(0..) {
             let shape = *known.entry(team.iter().copied().map(device).collect()).or_insert_with_key(
                 |gpus: &Vec<Device>| {
-                    shapes.push(Shape::new(Hardware::new(node, variables, gpus.clone(), &nics), variables));
+                    shapes.push(Shape::new(Hardware::new(node, variables, gpus.clone(), &nics), config));
                     shapes.len() as u32 - 1
                 },
             );

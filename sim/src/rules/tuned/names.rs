@@ -4,6 +4,7 @@ use crate::Collective;
 use crate::rules::Release;
 
 /// A collective's algorithms, indexed by id: `ignore` first. Empty if tuned lacks the collective.
+#[inline]
 pub fn algorithm_names(collective: Collective, release: Release) -> &'static [&'static str] {
     use Collective::*;
     // Each list ends with the algorithms added since 4.1; the numbers say how many came in 5.0 and in 6.0.
@@ -35,6 +36,7 @@ pub fn algorithm_names(collective: Collective, release: Release) -> &'static [&'
     &names[..names.len() - lacking]
 }
 
+#[inline]
 pub fn algorithm_name(collective: Collective, id: u32, release: Release) -> Option<&'static str> {
     algorithm_names(collective, release).get(id as usize).copied()
 }
@@ -54,6 +56,7 @@ pub struct Traits {
 }
 
 impl Traits {
+    #[inline]
     pub fn of(collective: Collective, id: u32, release: Release) -> Traits {
         use Collective::*;
         let algorithm = (collective, id);
