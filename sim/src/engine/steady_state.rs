@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use crate::comm::{EDGE_STEPS, Finished, Loop, Sampling};
 
-/// Shorter loops cost less to run in full than to sample three times.
-pub const SHORTEST_LOOP: u64 = 100;
+/// Shorter loops cost little more to run in full than to sample three times.
+pub const SHORTEST_LOOP: u64 = 150;
 
 /// Two extrapolations must agree this closely.
 const TOLERANCE: f64 = 0.002;
