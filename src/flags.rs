@@ -135,7 +135,7 @@ pub struct CallFlags {
     #[arg(long)]
     in_place: bool,
     /// Whose meaning of size and time applies [default: nccl-tests for NCCL, else completion]
-    #[arg(long, value_name = "completion|osu|imb|nccl-tests")]
+    #[arg(long, value_name = "completion|osu|imb|nccl-tests|..")]
     benchmark: Option<Named<Benchmark>>,
     /// Seed of all that is random [default: 0]
     #[arg(long, value_name = "S")]

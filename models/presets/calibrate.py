@@ -1,19 +1,23 @@
 #!/usr/bin/env python3
 """Fits every preset that has measurements: from specs/NAME.ron to NAME.ron.
 
-DATA is a folder with points.csv and series.csv, as docs/accuracy.md describes. Build collsim again
-afterwards, since it embeds the presets.
+DATA is a folder of measurements, as docs/accuracy.md describes. The script also writes that page's tables and
+plots. Build collsim again afterwards, since it embeds the presets.
 """
 import argparse
 import csv
 import re
 import shutil
+import statistics
 import subprocess
-import tempfile
+import sys
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+PAGE = ROOT / "docs/accuracy.md"
 
 # Rows of the measurements CSV, by system.
 Systems = dict[str, list[dict[str, object]]]
@@ -28,6 +32,8 @@ SITE_SETTINGS = {"alps": ["NCCL_CROSS_NIC=1"], "polaris": ["NCCL_CROSS_NIC=1"]}
 BUDGET = 25_000
 BUDGETS = {"abci-a": 12_000, "alps": 4_000, "aws-p5": 12_000, "hgx-h100": 3_000, "gb300-nvl72": 100_000, "leonardo": 6_000, "mn5": 10_000,
            "polaris": 3_000, "snellius": 12_000}
+# Leonardo's largest jobs were congested, which the fit would blame on the NICs.
+FIXED = {"leonardo": "node.nic.rate"}
 BLOCKWISE = {"allgather", "reduce_scatter", "alltoall", "gather", "scatter"}
 # The algorithms of coll/tuned, from number 1 on.
 TUNED = {
@@ -40,6 +46,12 @@ TUNED = {
     "gather": "linear binomial linear_sync",
     "scatter": "linear binomial linear_nb",
 }
+TRAFFIC = {"Mpi": "MPI", "MpiOnGpus": "MPI on GPUs", "Nccl": "NCCL"}
+
+
+def read(path: Path) -> list[dict[str, str]]:
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def library_and_settings(row: dict[str, str]) -> tuple[str, list[str]] | None:
@@ -51,8 +63,8 @@ def library_and_settings(row: dict[str, str]) -> tuple[str, list[str]] | None:
         version = "" if row["version"] == "unstated" else f"-{row['version']}"
         return f"nccl{version}", forced + SITE_SETTINGS.get(row["system"], [])
     if collective == "pingpong":
-        # It is the same two messages in every library.
-        return ("generic", []) if (row["nodes"], row["ranks_per_node"]) == ("2", "1") else None
+        # It is the same messages in every library. ARCHER2's runs within a node do not say on which cores.
+        return ("generic", []) if row["nodes"] == "2" or row["benchmark"] == "osu-bw" else None
     numbers = TUNED.get(collective, "").split()
     forced = algorithm in numbers and ["OMPI_MCA_coll_tuned_use_dynamic_rules=1",
                                        f"OMPI_MCA_coll_tuned_{collective}_algorithm={numbers.index(algorithm) + 1}"]
@@ -62,12 +74,27 @@ def library_and_settings(row: dict[str, str]) -> tuple[str, list[str]] | None:
     return ("ompi-4.1", forced) if forced and (row["system"], row["library"]) == ("lumi", "pico-p2p") else None
 
 
+def points(data: Path) -> Iterator[dict[str, str]]:
+    """Each timing with all that is known of its run, and with collsim's name for its benchmark."""
+    series = {row["series"]: row for row in read(data / "series.csv")}
+    for point in read(data / "points.csv"):
+        row = point | series[point["series"]]
+        in_pairs = row["collective"] == "pingpong" and row["ranks_per_node"] != "1"
+        yield row | {"benchmark": "osu-multi-lat"} if in_pairs else row
+    for row in read(data / "p2p_bandwidth.csv"):
+        if row["library"].startswith("openmpi"):
+            pairs, size = int(row["pairs"]), int(row["bytes"])
+            yield row | {
+                "series": row["file"], "group": row["file"], "benchmark": "osu-bw", "collective": "pingpong",
+                "algorithm": "auto", "placement": "block", "ranks_per_node": str(2 * pairs // int(row["nodes"])),
+                "time_us": f"{pairs * size / float(row['mb_per_s']):.6g}",
+            }
+
+
 def measurements(data: Path) -> dict[str, Systems]:
     """Rows of collsim's measurements CSV, by preset and system."""
-    series = {row["series"]: row for row in csv.DictReader(open(data / "series.csv"))}
     presets = defaultdict(lambda: defaultdict(list))
-    for point in csv.DictReader(open(data / "points.csv")):
-        row = point | series[point["series"]]
+    for row in points(data):
         ran = library_and_settings(row)
         if not ran or LEFT_OUT.search(row["group"]):
             continue
@@ -84,40 +111,80 @@ def measurements(data: Path) -> dict[str, Systems]:
     return presets
 
 
-def calibrate(preset: str, systems: Systems, options: argparse.Namespace, folder: Path) -> None:
-    logs = [f"{system}.csv" for system in systems]
+def calibrate(preset: str, systems: Systems, options: argparse.Namespace) -> None:
+    folder, logs = options.work.resolve() / preset, [f"{system}.csv" for system in systems]
+    folder.mkdir(parents=True, exist_ok=True)
     for log, rows in zip(logs, systems.values()):
         with open(folder / log, "w", newline="") as file:
             writer = csv.DictWriter(file, rows[0])
             writer.writeheader()
             writer.writerows(rows)
 
-    def collsim(command: str, machine: str | Path, out: str | Path, budget: int) -> None:
+    def collsim(command: str, *flags: object) -> None:
         threads = ["--threads", options.threads] if options.threads else []
-        words = [command, *logs, "--machine", machine, "--out", out, "--budget", budget, *threads]
-        subprocess.run([options.collsim.resolve(), *map(str, words)], cwd=folder, check=True)
+        with open(folder / f"{command}.txt", "w") as output:
+            words = [options.collsim.resolve(), command, *logs, *map(str, flags), *threads]
+            if subprocess.run(words, cwd=folder, stdout=output, stderr=output).returncode:
+                sys.exit(f"{command} failed: see {output.name}")
 
     fitted, budget = folder / f"{preset}.ron", BUDGETS.get(preset, BUDGET)
-    collsim("calibrate", HERE / "specs" / fitted.name, fitted, budget)
+    fixed = ["--fix", FIXED[preset]] if preset in FIXED else []
+    collsim("calibrate", "--machine", HERE / "specs" / fitted.name, "--out", fitted, "--errors", "errors.csv",
+            "--budget", budget, *fixed)
     (HERE / fitted.name).write_text(re.sub(r'base: ".*"', f'base: "specs/{preset}"', fitted.read_text(), count=1))
-    if options.plots:
-        collsim("compare", fitted, preset, 4 * budget)
-        shutil.copy(folder / preset / "residuals.svg", options.plots / f"{preset}.svg")
+    collsim("compare", "--machine", fitted, "--out", "plots", "--budget", 4 * budget)
+    shutil.copy(folder / "plots/residuals.svg", PAGE.with_suffix("") / f"{preset}.svg")
+
+
+def preset_rows(preset: str) -> Iterator[list[str]]:
+    """From the record in the preset's file."""
+    record = (r"traffic: (\w+), nodes: \((\d+), (\d+)\), points: (\d+), error: ([\d.]+)(?:, held_out_error: ([\d.]+))?,"
+              r"\s+collectives: \[(.*?)\]")
+    name = f"[`{preset}`](accuracy/{preset}.svg)"
+    for traffic, fewest, most, count, error, left_out, names in re.findall(record, (HERE / f"{preset}.ron").read_text()):
+        collectives = names.replace('"', "").split(", ")
+        yield [name, TRAFFIC[traffic], ", ".join(collectives) if len(collectives) < 5 else f"{len(collectives)} kinds",
+               most if fewest == most else f"{fewest} to {most}", count, f"{float(error):.1%}",
+               f"{float(left_out):.1%}" if left_out else "-"]
+        name = ""
+
+
+def pooled_rows(files: list[Path]) -> Iterator[list[str]]:
+    errors = [row for file in files for row in read(file)]
+    for title, prefix in [("NCCL", "nccl"), ("Open MPI", "ompi")]:
+        cells = [title]
+        for column in ("after", "left_out"):
+            values = [abs(float(row[column])) for row in errors if row["library"].startswith(prefix) and row[column]]
+            cells += [str(len(values)), f"{statistics.median(values):.1%}"]
+        yield cells
+
+
+def replace_table(first_heading: str, rows: Iterable[list[str]]) -> None:
+    body = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    table = rf"(?m)^(\| {first_heading} \|.*\n\|-.*\n)(\|.*\n)*"
+    PAGE.write_text(re.sub(table, lambda found: found[1] + body, PAGE.read_text(), count=1))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
-    parser.add_argument("--collsim", type=Path, default=HERE.parent.parent / "target/release/collsim")
+    parser.add_argument("--collsim", type=Path, default=ROOT / "target/release/collsim")
     parser.add_argument("--only", default="", metavar="REGEX", help="of the presets to fit")
-    parser.add_argument("--plots", type=Path, metavar="DIR", help="write each preset's residuals there")
+    parser.add_argument("--work", type=Path, default=ROOT / "target/calibration", metavar="DIR",
+                        help="where each fit's logs, output and errors stay")
     parser.add_argument("--threads")
     options = parser.parse_args()
-    for preset, systems in sorted(measurements(options.data).items()):
+    presets = dict(sorted(measurements(options.data).items()))
+    for preset, systems in presets.items():
         if re.search(options.only, preset):
-            print(f"== {preset}", flush=True)
-            with tempfile.TemporaryDirectory() as folder:
-                calibrate(preset, systems, options, Path(folder).resolve())
+            print(preset, flush=True)
+            calibrate(preset, systems, options)
+    replace_table("Preset", (row for preset in presets for row in preset_rows(preset)))
+    errors = [options.work / preset / "errors.csv" for preset in presets]
+    if all(file.exists() for file in errors):
+        replace_table("Library", pooled_rows(errors))
+    else:
+        print("the pooled errors stay as they were, since not all presets were fitted here")
 
 
 main()

@@ -2,9 +2,9 @@
 
 use collsim_models::document::FORMAT_VERSION;
 use collsim_models::machine::Accuracy;
-use collsim_scenarios::calibration::{Estimate, Fit};
+use collsim_scenarios::calibration::{Errors, Estimate, Fit};
 
-use crate::comparison::percent;
+use crate::comparison::{job, percent};
 use crate::{Cell, Format, Table};
 
 pub fn render(fit: &Fit, format: Format) -> String {
@@ -54,6 +54,17 @@ fn errors(fit: &Fit) -> String {
         fit.fitted_points,
         table.render(Format::Table)
     )
+}
+
+/// Each point's errors, as CSV.
+pub fn points(fit: &Fit) -> String {
+    let error = |error: f64| Cell::Number((error * 1e4).round() / 1e4);
+    let row = |point: &Errors| {
+        let errors = vec![error(point.before), error(point.after), point.held_out.map_or(Cell::Empty, error)];
+        [job(point.series), vec![Cell::Integer(point.size.0)], errors].concat()
+    };
+    let columns = "run library collective nodes ranks bytes before after left_out".split(' ');
+    Table::new(columns, fit.points.iter().map(row)).render(Format::Csv)
 }
 
 /// A machine file with the values that changed, on top of `base`.

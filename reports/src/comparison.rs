@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use collsim_models::Result;
 use collsim_scenarios::calibration::{Comparison, Pair, Run, median};
+use collsim_scenarios::measurements::Series;
 
 use crate::plot::{Curve, CurvePlot, Figure, Measure, Sample, rounded};
 use crate::report::Report;
@@ -36,8 +37,8 @@ fn summary(comparison: &Comparison) -> String {
     )
 }
 
-fn place(run: &Run) -> String {
-    format!("{}:{}", run.series.file, run.series.line)
+fn place(series: &Series) -> String {
+    format!("{}:{}", series.file, series.line)
 }
 
 fn title(run: &Run) -> String {
@@ -53,10 +54,9 @@ fn signed_error(pair: &Pair) -> Cell {
     Cell::Quantity(format!("{:+.1}%", 100.0 * (pair.ratio() - 1.0)))
 }
 
-fn job(run: &Run) -> Vec<Cell> {
-    let series = &run.series;
+pub(crate) fn job(series: &Series) -> Vec<Cell> {
     vec![
-        Cell::Text(place(run)),
+        Cell::Text(place(series)),
         Cell::text(series.scenario.library.as_deref().unwrap_or_default()),
         Cell::text(series.operation()),
         Cell::Integer(series.nodes().into()),
@@ -72,7 +72,7 @@ fn runs(comparison: &Comparison) -> Table {
     let row = |run: &Run| {
         let worst = run.worst();
         [
-            job(run),
+            job(&run.series),
             vec![percent(run.median_error()), signed_error(worst), Cell::Quantity(worst.size.to_string())],
         ]
         .concat()
@@ -91,9 +91,9 @@ fn sizes(run: &Run) -> Table {
 }
 
 fn records(comparison: &Comparison) -> Table {
-    let row = |run, pair: &Pair| {
+    let row = |run: &Run, pair: &Pair| {
         let error = Cell::Number(((pair.ratio() - 1.0) * 1e4).round() / 1e4);
-        [job(run), vec![Cell::Integer(pair.size.0)], times(pair), vec![error]].concat()
+        [job(&run.series), vec![Cell::Integer(pair.size.0)], times(pair), vec![error]].concat()
     };
     let rows = comparison.runs.iter().flat_map(|run| run.pairs.iter().map(move |pair| row(run, pair)));
     Table::new("run library collective nodes ranks bytes measured_us predicted_us error".split(' '), rows)
@@ -136,7 +136,7 @@ fn conclusions(comparison: &Comparison) -> Vec<String> {
             "Worst is {} of {} ({}): {measured} measured, {predicted} predicted.",
             pair.size,
             title(run),
-            place(run)
+            place(&run.series)
         )
     }));
     let suspects = comparison.runs.iter().filter(|run| !run.symptoms().is_empty()).count();
@@ -161,7 +161,7 @@ pub fn write(comparison: &Comparison, context: &Context, folder: &OutputFolder) 
             curve("predicted", &run.pairs, |pair| pair.predicted.as_us()),
         ];
         let figure = CurvePlot { title: title(run), measure: Measure::Time, curves }.figure()?;
-        report.page.heading(&place(run));
+        report.page.heading(&place(&run.series));
         report.figure(&format!("run-{number}"), figure).table("Times", &sizes(run));
     }
     report.write(folder)

@@ -6,6 +6,7 @@ use collsim_sim::comm::{Call, Collectives, Comm, Finished, Task, WorldCall};
 use collsim_sim::engine::Program;
 
 use crate::fields::Skew;
+use crate::pairs::Pairs;
 
 /// Timed calls of nccl-tests, by default.
 pub const NCCL_TESTS_CALLS: u32 = 20;
@@ -24,6 +25,10 @@ pub enum Benchmark {
     Imb,
     /// Calls back to back; the mean over calls and ranks. A size is the whole buffer, not one block.
     NcclTests,
+    /// Windows of messages between pairs of ranks; the time for each message of one sender.
+    OsuBw,
+    /// Pingpong between many pairs of ranks at once.
+    OsuMultiLat,
 }
 
 impl Benchmark {
@@ -102,13 +107,16 @@ impl Method {
 
     /// The time that the benchmark prints.
     pub fn time(&self, call: &WorldCall, finished: &Finished) -> Time {
+        if let Some(pairs) = Pairs::of(self.benchmark) {
+            return pairs.time(&self.durations(finished), self.overhead);
+        }
         match self.benchmark {
             _ if call.spec().operation.collective == Pingpong => {
                 (self.durations(finished)[0] - self.overhead) / 2
             }
             Benchmark::Completion => finished.last_end(),
             Benchmark::Imb => self.durations(finished).into_iter().max().unwrap_or_default(),
-            Benchmark::Osu => mean(&self.durations(finished)),
+            Benchmark::Osu | Benchmark::OsuBw | Benchmark::OsuMultiLat => mean(&self.durations(finished)),
             Benchmark::NcclTests => {
                 // Any calls after the timed one would each take as long as it did.
                 let calls_left = NCCL_TESTS_CALLS - self.earlier_calls - 1;
@@ -126,6 +134,9 @@ pub(crate) fn mean(times: &[Time]) -> Time {
 impl Program for Timed<'_> {
     fn run<'a>(&'a self, comm: Comm<'a>) -> Task<'a> {
         let method = &self.method;
+        if let Some(pairs) = Pairs::of(method.benchmark) {
+            return pairs.run(comm, self.call.arguments(comm.rank()));
+        }
         if method.is_one_call(self.call) {
             return self.library.call(comm, self.call.arguments(comm.rank()));
         }

@@ -20,7 +20,14 @@ impl Scenario {
             masks: self.device_mask.clone().map_or(Vec::new(), |List(masks)| masks),
             limit: self.device_count,
         };
-        Ok(Binding { buffers, cores_per_rank: self.cores_per_rank, devices, hosts: self.host_names()? })
+        let (cores_per_rank, balances_sockets) = (self.cores_per_rank, self.balances_sockets(buffers));
+        Ok(Binding { buffers, cores_per_rank, balances_sockets, devices, hosts: self.host_names()? })
+    }
+
+    /// Open MPI 4's `mpirun --map-by node` binds each rank to the socket that has the fewest. A job on
+    /// GPUs is taken to bind its ranks beside them.
+    pub(crate) fn balances_sockets(&self, buffers: Buffers) -> bool {
+        buffers == Buffers::Host && self.library_name().starts_with("ompi-4")
     }
 
     /// Each once, as Slurm ignores repeats. Empty if the scenario has no host list.

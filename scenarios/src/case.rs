@@ -142,9 +142,12 @@ impl Case<'_> {
     }
 
     pub(crate) fn method(&self, benchmark: Benchmark) -> Method {
-        let scenario = &self.setup.scenario;
-        let overhead =
-            if scenario.uses_nccl() { Time::ZERO } else { self.cluster.machine().mpi.call_overhead };
+        let (scenario, mpi) = (&self.setup.scenario, &self.cluster.machine().mpi);
+        let overhead = match benchmark {
+            _ if scenario.uses_nccl() => Time::ZERO,
+            Benchmark::Completion => mpi.entry_time(self.cluster.placement().nodes()),
+            _ => mpi.call_overhead,
+        };
         Method { benchmark, earlier_calls: 0, overhead, skew: scenario.skew }
     }
 

@@ -22,6 +22,7 @@ pub mod fields;
 pub mod job;
 mod journal;
 pub mod measurements;
+mod pairs;
 mod repeats;
 mod resume;
 pub mod rules_check;

@@ -9,6 +9,7 @@ use collsim_sim::libraries::{self, Library, Loaded, Preloaded, Settings};
 use collsim_sim::{Collective, Operation};
 
 use crate::fields::{Datatype, List, Named};
+use crate::pairs::Pairs;
 use crate::{Benchmark, Case, Scenario};
 
 pub const DEFAULT_LIBRARY: &str = "ompi-5.0";
@@ -172,6 +173,9 @@ impl Setup {
 
     /// The call that the benchmark makes for a size.
     pub(crate) fn call(&self, operation: Operation, size: Bytes, ranks: u32) -> Result<CallSpec> {
+        if let Some(pairs) = Pairs::of(self.benchmark()) {
+            pairs.admits(operation.collective, ranks, self.scenario.uses_nccl())?;
+        }
         let datatype = self.datatype(operation.collective, size)?;
         let count = self.benchmark().count(operation.collective, size, datatype.bytes(), ranks);
         Ok(self.spec(operation, Counts::Uniform(count), datatype))

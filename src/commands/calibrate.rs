@@ -20,6 +20,9 @@ pub struct Calibrate {
     /// The machine file to write
     #[arg(long, value_name = "M.ron")]
     out: PathBuf,
+    /// Also write each point's errors: before the fit, after it, and with its node count left out
+    #[arg(long, value_name = "FILE.csv")]
+    errors: Option<PathBuf>,
     /// Parameters that keep their values, by their keys or how these begin
     #[arg(long, value_name = "KEY[,KEY..]", value_delimiter = ',')]
     fix: Vec<String>,
@@ -47,6 +50,9 @@ impl Calibrate {
         terminal::report(&fit.diagnostics);
         terminal::print(&calibration::render(&fit, self.format.get()))?;
         write_file(&self.out, calibration::machine_file(&fit, &base).as_bytes(), &files)?;
+        if let Some(path) = &self.errors {
+            write_file(path, calibration::points(&fit).as_bytes(), &[files, vec![self.out]].concat())?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 

@@ -15,7 +15,7 @@ use crate::terminal;
 /// Logs, and the flags that say what they do not.
 #[derive(Args)]
 pub struct LogFlags {
-    /// Output of nccl-tests, rccl-tests, OSU or IMB, or a measurements CSV
+    /// Output of nccl-tests, rccl-tests, OSU or IMB, a measurements CSV or a suite's summary
     #[arg(value_name = "LOG", required = true)]
     logs: Vec<PathBuf>,
     #[command(flatten)]

@@ -19,6 +19,8 @@ pub struct Binding {
     pub buffers: Buffers,
     /// The default is one core, or on a node with GPUs an equal share of all, as such jobs are launched.
     pub cores_per_rank: Option<u32>,
+    /// Whether the launcher also goes round the sockets when it maps by node, as that of Open MPI 4 does.
+    pub balances_sockets: bool,
     pub devices: Devices,
     /// The job's nodes by name, in order. The default is the first nodes of the machine.
     pub hosts: Vec<String>,
@@ -66,7 +68,7 @@ impl Seating {
     pub fn new(machine: &Machine, placement: &Placement, binding: &Binding) -> Result<Seating> {
         let mut seating = Seating::on_cores(machine, placement, binding)?;
         seating.deal_gpus(machine, binding)?;
-        seating.deal_nics(&machine.node, binding.buffers);
+        seating.deal_nics(machine, binding.buffers);
         if binding.buffers == Buffers::Gpu {
             seating.warnings.extend(review::shared_gpus(&seating.seats));
         }
@@ -75,7 +77,11 @@ impl Seating {
 
     fn on_cores(machine: &Machine, placement: &Placement, binding: &Binding) -> Result<Seating> {
         let (node, ranks) = (&machine.node, placement.most_ranks_per_node());
-        let by_socket = placement.map_by() == MapBy::Socket;
+        let by_socket = match placement.map_by() {
+            MapBy::Core => false,
+            MapBy::Socket => true,
+            MapBy::Node => binding.balances_sockets,
+        };
         let slots = if by_socket { ranks.next_multiple_of(node.sockets) } else { ranks };
         let share = if node.gpus.is_empty() { 1 } else { (node.cores() / slots).max(1) };
         let width = binding.cores_per_rank.unwrap_or(share);
@@ -140,8 +146,12 @@ impl Seating {
     }
 
     /// With GPU buffers a NIC belongs to a GPU, whichever rank uses it.
-    fn deal_nics(&mut self, node: &Node, buffers: Buffers) {
+    fn deal_nics(&mut self, machine: &Machine, buffers: Buffers) {
+        let node = &machine.node;
         let nics = match buffers {
+            Buffers::Host if machine.mpi.first_nic => {
+                self.seats.iter().flat_map(|seat| nearest_nics(node, &[seat.memory()])).collect()
+            }
             Buffers::Gpu => nearest_nics(node, &node.gpus),
             Buffers::Host => {
                 nearest_nics(node, &self.seats.iter().map(|seat| seat.memory()).collect::<Vec<_>>())

@@ -16,17 +16,26 @@ use super::{Costs, Delivery, Hop, LocalWork, Overhead, Path, PathKey, Terms, Tra
 use crate::machine::Node;
 use crate::{Carrier, GpuProtocol, Rank, Rate, Store, Time};
 
-/// The terms of a message that needs no word back and of one that does, the same after a rendezvous, and
+/// The terms of a message that needs no word back and of one that does, for each [`Handling`], and
 /// those of a block's work.
 pub(super) fn terms(node: &Node) -> impl Iterator<Item = Terms> {
-    let gap = node.gpu.network.proxy_gap.max(node.nic.message_gap);
-    let messages = [gap, gap + node.gpu.network.rendezvous].into_iter().flat_map(|gap| {
+    let network = &node.gpu.network;
+    let gap = network.proxy_gap.max(node.nic.message_gap);
+    let messages = [gap, gap + network.rendezvous, gap + network.inline_copy].into_iter().flat_map(|gap| {
         [Delivery::Eager, Delivery::Acknowledged].map(|delivery| Terms { delivery, gap, ..Terms::default() })
     });
     messages.chain([Terms { delivery: UNTIL_DRAINED, ..Terms::default() }])
 }
 
-const WORK_TERMS: u16 = 4;
+const WORK_TERMS: u16 = 6;
+
+/// What a proxy thread does with a message, in the order of the terms.
+#[derive(Clone, Copy)]
+enum Handling {
+    Plain,
+    Rendezvous,
+    Inline,
+}
 
 /// Makes local work last until its data has moved, even if no link limits it.
 pub(super) const UNTIL_DRAINED: Delivery = Delivery::Rendezvous { handshake: false };
@@ -46,14 +55,22 @@ fn inflate(hops: &mut [Hop], protocol: GpuProtocol) {
 impl Costs {
     #[inline]
     fn message_terms(&self, transfer: &Transfer, protocol: GpuProtocol, carrier: Carrier) -> u16 {
-        let waits = matches!(carrier, Carrier::Network { .. }) && self.needs_rendezvous(transfer, protocol);
-        self.kernel_terms + u16::from(transfer.synchronous) + 2 * u16::from(waits)
+        let is_remote = matches!(carrier, Carrier::Network { .. });
+        let handling = if is_remote { self.handling(transfer, protocol) } else { Handling::Plain };
+        self.kernel_terms + u16::from(transfer.synchronous) + 2 * handling as u16
     }
 
     #[inline]
-    fn needs_rendezvous(&self, transfer: &Transfer, protocol: GpuProtocol) -> bool {
-        let limit = self.layout().gpu.network.eager_limit;
-        limit.is_some_and(|limit| transfer.bytes as f64 * protocol.inflation() > limit.0 as f64)
+    fn handling(&self, transfer: &Transfer, protocol: GpuProtocol) -> Handling {
+        let (network, bytes) = (&self.layout().gpu.network, transfer.bytes);
+        match (network.eager_limit, network.inline_limit) {
+            (Some(limit), _) if bytes as f64 * protocol.inflation() > limit.0 as f64 => Handling::Rendezvous,
+            // LL's buffers lie in host memory already.
+            (_, Some(limit)) if protocol != GpuProtocol::Ll && (1..=limit.0).contains(&bytes) => {
+                Handling::Inline
+            }
+            _ => Handling::Plain,
+        }
     }
 
     fn gpu_separation(&self, transfer: &Transfer) -> u32 {
@@ -98,9 +115,11 @@ impl Costs {
                 let wire = self.gpu_network_path([source, to], nics, staged, 1, hops).latency;
                 inflate(&mut hops[known..], protocol);
                 let mut latency = wire + network.proxy_latency;
-                if self.needs_rendezvous(transfer, protocol) {
-                    latency += wire * 2 + network.rendezvous;
-                }
+                latency += match self.handling(transfer, protocol) {
+                    Handling::Plain => Time::ZERO,
+                    Handling::Rendezvous => wire * 2 + network.rendezvous,
+                    Handling::Inline => network.inline_copy,
+                };
                 if protocol == GpuProtocol::Simple && !staged {
                     latency += network.flush;
                 }

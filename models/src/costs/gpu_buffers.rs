@@ -8,7 +8,7 @@ use super::host::{HostCosts, Manner, Way, memory_of};
 use super::resources::Direction;
 use super::{Costs, Hop, LocalWork, Overhead, Path, PathKey, Terms, Transfer};
 use crate::machine::Machine;
-use crate::{Rank, Time};
+use crate::{Rank, Rate, Time};
 
 /// In the order of their terms, which is also that of [`Way`].
 const WAYS: [Way; 4] = [Way::NodeEager, Way::NodeRendezvous, Way::NetworkEager, Way::NetworkRendezvous];
@@ -33,9 +33,17 @@ pub(super) fn terms(machine: &Machine, host: &HostCosts) -> impl Iterator<Item =
 }
 
 impl Costs {
+    /// What is too large to copy through the host waits for the receiver.
+    fn gpu_buffer_way(&self, transfer: &Transfer, same_node: bool) -> Way {
+        match self.host.way(transfer, same_node) {
+            Way::NetworkZeroCopy => Way::NetworkRendezvous,
+            way => way,
+        }
+    }
+
     pub(super) fn gpu_buffer_key(&self, transfer: &Transfer) -> PathKey {
         let (from, to) = (self.cluster.seat(transfer.from), self.cluster.seat(transfer.to));
-        let way = self.host.way(transfer, from.node == to.node);
+        let way = self.gpu_buffer_way(transfer, from.node == to.node);
         let [source, target] = [transfer.from, transfer.to].map(|rank| self.device(rank).gpu);
         let details = [source, target, from.nic, to.nic, from.numa, to.numa];
         PathKey::new(self.gpu_buffer_terms + way as u16, [from.node, to.node], details)
@@ -44,7 +52,7 @@ impl Costs {
     pub(super) fn gpu_buffer_path(&self, transfer: &Transfer, hops: &mut Vec<Hop>) -> Path {
         let (machine, gpu) = (self.cluster.machine(), &self.layout().gpu);
         let (from, to) = (self.device(transfer.from), self.device(transfer.to));
-        let way = self.host.way(transfer, from.node == to.node);
+        let way = self.gpu_buffer_way(transfer, from.node == to.node);
         let between_gpus = |latency| Path { latency, ..Path::default() };
         let path = match way {
             Way::NodeEager | Way::NetworkEager => {
@@ -91,7 +99,13 @@ impl Costs {
     /// The direction of a copy is not known. All ranks stage the same way at a time, so one will do.
     /// Host buffers are pageable, which makes the driver copy them once more.
     pub(super) fn staging_path(&self, rank: Rank, hops: &mut Vec<Hop>) -> Path {
-        self.load_staging(self.device(rank), memory_of(self.cluster.seat(rank)), Direction::Out, hops);
+        self.load_staging(
+            self.device(rank),
+            memory_of(self.cluster.seat(rank)),
+            Direction::Out,
+            Rate::UNLIMITED,
+            hops,
+        );
         let ps_per_byte = self.layout().core.copy_rate.ps_per_byte();
         Path { terms: self.gpu_buffer_terms + STAGING_TERMS, ps_per_byte, ..Path::default() }
     }

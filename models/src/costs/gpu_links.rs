@@ -100,11 +100,12 @@ impl Costs {
         at: Device,
         memory: Attachment,
         direction: Direction,
+        limit: Rate,
         hops: &mut Vec<Hop>,
     ) {
         let gpu = self.place_of(at);
         let ends = if direction == Direction::Out { [gpu, memory] } else { [memory, gpu] };
-        self.load_host_link(at, direction, Rate::UNLIMITED, hops);
+        self.load_host_link(at, direction, limit, hops);
         self.resources.cross(self.layout(), at.node, ends, 1.0, hops);
         self.resources.memory.load(at.node, memory.numa, 1.0, hops);
     }
@@ -123,7 +124,7 @@ impl Costs {
             let mut data = self.place_of(device);
             if staged {
                 data.switch = None;
-                self.load_staging(device, data, direction, hops);
+                self.load_staging(device, data, direction, self.layout().gpu.network.staged_rate, hops);
                 self.resources.memory.load(device.node, data.numa, 1.0, hops);
             } else {
                 self.load_host_link(device, direction, self.layout().gpu.network.direct_rate, hops);

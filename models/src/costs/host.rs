@@ -15,6 +15,8 @@ pub(super) enum Way {
     NodeRendezvous,
     NetworkEager,
     NetworkRendezvous,
+    /// Eager, but straight from the sender's buffer.
+    NetworkZeroCopy,
     SharedSegment,
     Offload,
     Signal,
@@ -51,6 +53,7 @@ pub(super) struct HostCosts {
     reduce_ps_per_byte: f64,
     /// Payloads below these are eager: within a node, and between nodes.
     eager_below: [u64; 2],
+    zero_copy_above: u64,
     /// By way: payloads above these are large.
     large_above: [u64; WAYS.len()],
     pub core_latency: [Time; 4],
@@ -86,6 +89,7 @@ impl HostCosts {
             copy_ps_per_byte: blend(core.copy_rate, core.cached_copy_rate),
             reduce_ps_per_byte: blend(core.reduce_rate, core.cached_reduce_rate),
             eager_below: [eager_below(&mpi.shared_memory), eager_below(&mpi.network)],
+            zero_copy_above: mpi.network.zero_copy.map_or(u64::MAX, |tier| tier.above.0),
             core_latency: node.latency.by_distance(),
             copies_compete: (uncached > 0.0 && node.memory.is_limited())
                 || node.socket_link.is_limited()
@@ -136,6 +140,16 @@ impl HostCosts {
             },
             Way::NetworkEager => Terms { gap, ..eager(&mpi.network) },
             Way::NetworkRendezvous => Terms { gap, ..rendezvous(&mpi.network) },
+            Way::NetworkZeroCopy => {
+                let (network, tier) = (&mpi.network, mpi.network.zero_copy.unwrap_or_default());
+                Terms {
+                    delivery: Delivery::Acknowledged,
+                    send: Overhead { fixed: network.send_overhead + tier.overhead, ps_per_byte: 0.0 },
+                    receive: copying(network.receive_overhead + tier.overhead, Some(tier.copy_rate)),
+                    gap,
+                    ..eager(network)
+                }
+            }
             Way::SharedSegment => Terms { receive: copying(Time::ZERO, None), ..Terms::default() },
             Way::Offload => Terms { gap, header: mpi.network.header.0, ..Terms::default() },
             Way::Signal | Way::Work => Terms::default(),
@@ -151,6 +165,7 @@ impl HostCosts {
             (Transport::SharedSegment, true, _) => Way::SharedSegment,
             (_, true, true) => Way::NodeEager,
             (_, true, false) => Way::NodeRendezvous,
+            (_, false, true) if transfer.bytes > self.zero_copy_above => Way::NetworkZeroCopy,
             (_, false, true) => Way::NetworkEager,
             (_, false, false) => Way::NetworkRendezvous,
         }
@@ -160,7 +175,8 @@ impl HostCosts {
 /// With more ranks than NICs the connections of a NIC fill each other's gaps.
 pub(super) fn half_duplex_above(cluster: &Cluster) -> Option<Bytes> {
     let (machine, ranks) = (cluster.machine(), cluster.placement().most_ranks_per_node());
-    machine.mpi.half_duplex_above.filter(|_| ranks as usize <= machine.node.nics.len())
+    let nics = if machine.mpi.first_nic { 1 } else { machine.node.nics.len() };
+    machine.mpi.half_duplex_above.filter(|_| ranks as usize <= nics)
 }
 
 /// What a protocol adds to the latency of a path, which a handshake crosses three times.
@@ -170,6 +186,7 @@ fn protocol_latency(protocol: &Protocol, manner: Manner) -> Time {
         Way::NodeRendezvous | Way::NetworkRendezvous => {
             protocol.rendezvous_latency / if protocol.handshake { 3 } else { 1 }
         }
+        Way::NetworkZeroCopy => protocol.zero_copy.unwrap_or_default().latency,
         _ => Time::ZERO,
     }
 }

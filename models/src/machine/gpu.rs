@@ -105,6 +105,8 @@ pub struct Kernel {
     pub launch: Time,
     /// From the end of one kernel until the next one of the stream moves data.
     pub start: Time,
+    /// What each further thread block adds to that, where blocks fetch their work from the host in turn.
+    pub block_start: Time,
 }
 
 /// Rates count the payload that passes through the block. Work that a part of its threads does is slower
@@ -129,12 +131,21 @@ pub struct GpuNetwork {
     pub direct_through_host: bool,
     /// The most that NICs can read from one GPU, and write to it.
     pub direct_rate: Rate,
+    /// The same for data that is staged in host memory.
+    pub staged_rate: Rate,
+    /// Whether the bytes of a message arrive in order. If not, the network's plugin leaves NCCL only its
+    /// Simple protocol.
+    pub in_order: bool,
     /// What the host threads that drive the NICs for the GPUs add to a message, both ends together.
     pub proxy_latency: Time,
     /// Their time for each message; a GPU's messages take turns.
     pub proxy_gap: Time,
     /// How fast they check LL's flags, which they do before they send.
     pub flag_rate: Rate,
+    /// Present if they copy messages up to this size out of GPU memory themselves, into a NIC's command.
+    pub inline_limit: Option<Bytes>,
+    /// Their further time for such a message.
+    pub inline_copy: Time,
     /// Present if larger messages wait for the receiver to ask for them, as on Slingshot.
     pub eager_limit: Option<Bytes>,
     /// The proxy thread's further time for such a message, beside the round trip.
@@ -152,9 +163,13 @@ impl Default for GpuNetwork {
             direct: true,
             direct_through_host: false,
             direct_rate: Rate::UNLIMITED,
+            staged_rate: Rate::UNLIMITED,
+            in_order: true,
             proxy_latency: Time::ZERO,
             proxy_gap: Time::ZERO,
             flag_rate: Rate::UNLIMITED,
+            inline_limit: None,
+            inline_copy: Time::ZERO,
             eager_limit: None,
             rendezvous: Time::ZERO,
             flush: Time::ZERO,

@@ -59,8 +59,14 @@ impl Machine {
 pub struct Mpi {
     /// Processor time to enter a collective call.
     pub call_overhead: Time,
+    /// How much later than the first the last rank leaves a barrier, for each doubling of the nodes. It
+    /// delays a call that is timed from a common start, where no barrier is simulated.
+    pub barrier_skew: Time,
     pub shared_memory: Protocol,
     pub network: Protocol,
+    /// Whether all ranks with host buffers take the first of their nearest NICs, as UCX does, rather than
+    /// the least used.
+    pub first_nic: bool,
     /// NICs that one rendezvous message is striped over. The default is one.
     pub rails: Option<u32>,
     /// When two ranks send each other larger messages at once, both directions share one rate: each
@@ -70,6 +76,40 @@ pub struct Mpi {
     /// pins under one lock.
     pub source_rate: Rate,
     pub across_sockets: AcrossSockets,
+    pub fresh_pages: FreshPages,
+}
+
+impl Mpi {
+    /// From a common start until the ranks on `nodes` nodes have all entered a call.
+    pub fn entry_time(&self, nodes: u32) -> Time {
+        self.call_overhead + self.barrier_skew * u64::from(nodes.next_power_of_two().ilog2())
+    }
+}
+
+/// The page faults of temporary buffers that the allocator gives back to the kernel after every call.
+/// The sizes default to those of glibc.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FreshPages {
+    /// A buffer of this size or more is mapped for itself.
+    pub mapped_from: Bytes,
+    /// At which a core faults in its pages.
+    pub mapped_rate: Rate,
+    /// Buffers from this size up come from the top of the heap, which is trimmed if they take twice as
+    /// much as the largest of them.
+    pub trimmed_from: Bytes,
+    pub trimmed_rate: Rate,
+}
+
+impl Default for FreshPages {
+    fn default() -> FreshPages {
+        FreshPages {
+            mapped_from: Bytes(32 << 20),
+            mapped_rate: Rate::UNLIMITED,
+            trimmed_from: Bytes(256 << 10),
+            trimmed_rate: Rate::UNLIMITED,
+        }
+    }
 }
 
 /// What changes for a message through shared memory when it goes to another socket.
@@ -92,6 +132,19 @@ pub struct Buffered {
     pub latency: Time,
 }
 
+/// A NIC reads a larger eager message from the sender's own buffer, so the send lasts until it is
+/// acknowledged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ZeroCopy {
+    pub above: Bytes,
+    /// Further processor time on each side.
+    pub overhead: Time,
+    pub latency: Time,
+    /// Of the receiver's copy, as far as it does not overlap with the arrival of later fragments.
+    pub copy_rate: Rate,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Protocol {
@@ -102,6 +155,8 @@ pub struct Protocol {
     /// Of each side's copy of such a message. The default is the core's own rate.
     pub eager_copy_rate: Option<Rate>,
     pub buffered: Buffered,
+    /// Only between nodes.
+    pub zero_copy: Option<ZeroCopy>,
     /// Whether larger ones cost a request and a reply before their data moves.
     pub handshake: bool,
     /// Further processor time on each side of such a message, for registration or system calls.

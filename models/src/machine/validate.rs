@@ -47,6 +47,8 @@ impl Machine {
         Invalid::unless_counts(self.nodes.unwrap_or(1), MAX_RANKS, "nodes")?;
         Invalid::unless_counts(self.ranks_per_node.unwrap_or(1), self.node.cores(), "ranks_per_node")?;
         Invalid::unless_counts(self.mpi.rails.unwrap_or(1), self.node.nics.len() as u32, "mpi.rails")?;
+        let (local, key) = (&self.mpi.shared_memory, "mpi.shared_memory.zero_copy");
+        Invalid::unless(local.zero_copy.is_none(), key, "belongs to `mpi.network`")?;
         self.validate_hosts()?;
         self.noise.validate()?;
         self.fabric.validate(self)

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use collsim_models::machine::{Accuracy, Calibration, Traffic};
-use collsim_models::{Diagnostic, Machine, Result};
+use collsim_models::{Bytes, Diagnostic, Machine, Result};
 use rayon::prelude::*;
 
 use super::median;
@@ -55,11 +55,12 @@ pub struct Estimate {
     pub needs: Option<&'static str>,
 }
 
-pub struct Fit {
+pub struct Fit<'m> {
     pub estimates: Vec<Estimate>,
     pub calibration: Calibration,
     /// The median error of the starting machine, for each entry of `calibration.accuracy`.
     pub errors_before: Vec<f64>,
+    pub points: Vec<Errors<'m>>,
     pub fitted_points: usize,
     pub diagnostics: Vec<Diagnostic>,
 }
@@ -224,12 +225,14 @@ impl<'c> Selection<'c> {
     }
 }
 
-/// A point's errors: before the fit, after it, and with its node count left out.
-struct Errors<'c> {
-    series: &'c Series,
-    before: f64,
-    after: f64,
-    held_out: Option<f64>,
+/// A point's `predicted / measured - 1`: before the fit, after it, and with its node count left out.
+pub struct Errors<'m> {
+    pub series: &'m Series,
+    pub size: Bytes,
+    pub before: f64,
+    pub after: f64,
+    /// Absent if its traffic was measured on only one node count.
+    pub held_out: Option<f64>,
 }
 
 fn accuracy(traffic: Traffic, errors: &[Errors]) -> Option<(Accuracy, f64)> {
@@ -239,7 +242,8 @@ fn accuracy(traffic: Traffic, errors: &[Errors]) -> Option<(Accuracy, f64)> {
     let collectives: BTreeSet<String> =
         errors.iter().map(|point| point.series.operation().to_string()).collect();
     let middle = |error: fn(&Errors) -> Option<f64>| {
-        median(errors.iter().filter_map(|point| error(point))).map(|error| (error * 1e3).round() / 1e3)
+        median(errors.iter().filter_map(|point| error(point).map(f64::abs)))
+            .map(|error| (error * 1e3).round() / 1e3)
     };
     let accuracy = Accuracy {
         traffic,
@@ -247,12 +251,17 @@ fn accuracy(traffic: Traffic, errors: &[Errors]) -> Option<(Accuracy, f64)> {
         nodes: (*nodes.first()?, *nodes.last()?),
         points: errors.len(),
         error: middle(|point| Some(point.after))?,
-        held_out_error: middle(|point| point.held_out).filter(|_| nodes.len() > 1),
+        held_out_error: middle(|point| point.held_out),
     };
     Some((accuracy, middle(|point| Some(point.before))?))
 }
 
-pub fn calibrate(machine: Machine, series: &[Series], options: &FitOptions, effort: &Effort) -> Result<Fit> {
+pub fn calibrate<'m>(
+    machine: Machine,
+    series: &'m [Series],
+    options: &FitOptions,
+    effort: &Effort,
+) -> Result<Fit<'m>> {
     let machine = Arc::new(machine);
     let traffic = Vec::from_iter(BTreeSet::from_iter(series.iter().map(|series| series.scenario.traffic())));
     let fitter =
@@ -284,21 +293,22 @@ pub fn calibrate(machine: Machine, series: &[Series], options: &FitOptions, effo
     };
     let (folds, best): (Vec<_>, _) = (counts.iter().map(without).collect(), fitter.machine(&shifts));
     let fitted_points = fitted.len();
-    let errors_of = |mut probe: Probe<'_>| -> Result<Option<(f64, f64, Option<f64>)>> {
-        let fold = folds.iter().find(|(nodes, _)| *nodes == probe.series.nodes());
-        let before = probe.start.map(|residual| residual.exp_m1().abs());
-        let mut error = |machine| {
-            Ok::<_, Diagnostic>(probe.residual(machine, effort)?.map(|residual| residual.exp_m1().abs()))
-        };
+    let errors_of = |mut probe: Probe| -> Result<Option<Errors<'m>>> {
+        let own = series.iter().find(|&one| std::ptr::eq(one, probe.series)).expect("a probe is of a series");
+        let is_alike = |other: &Series| other.scenario.traffic() == own.scenario.traffic();
+        let has_others = series.iter().any(|other| is_alike(other) && other.nodes() != own.nodes());
+        let (size, before) = (probe.size(), probe.start.map(f64::exp_m1));
+        let mut error = |machine| probe.residual(machine, effort).map(|residual| residual.map(f64::exp_m1));
         let (Some(before), Some(after)) = (before, error(&best)?) else { return Ok(None) };
-        Ok(Some((before, after, fold.map_or(Ok(Some(after)), |(_, machine)| error(machine))?)))
+        let held_out = match folds.iter().find(|(nodes, _)| *nodes == own.nodes()) {
+            _ if !has_others => None,
+            Some((_, machine)) => error(machine)?,
+            None => Some(after),
+        };
+        Ok(Some(Errors { series: own, size, before, after, held_out }))
     };
     let checked: Vec<Probe> = [fitted, spare, only_checked].into_iter().flatten().collect();
-    let errors = checked.into_par_iter().filter_map(|probe| {
-        let series = probe.series;
-        let errors = errors_of(probe).transpose()?;
-        Some(errors.map(|(before, after, held_out)| Errors { series, before, after, held_out }))
-    });
+    let errors = checked.into_par_iter().filter_map(|probe| errors_of(probe).transpose());
     let errors: Vec<Errors> = errors.collect::<Result<_>>()?;
     let (accuracy, errors_before) = traffic.iter().filter_map(|&traffic| accuracy(traffic, &errors)).unzip();
     let sources = BTreeSet::from_iter(series.iter().map(|series| series.file.clone()));
@@ -310,6 +320,7 @@ pub fn calibrate(machine: Machine, series: &[Series], options: &FitOptions, effo
             accuracy,
         },
         errors_before,
+        points: errors,
         fitted_points,
         diagnostics: diagnostics.concat(),
     })

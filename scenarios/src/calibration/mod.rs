@@ -10,7 +10,7 @@ mod tests;
 mod trust;
 
 pub use compare::{Comparison, Pair, Run, compare};
-pub use fit::{DEFAULT_BUDGET, Estimate, Fit, FitOptions, calibrate};
+pub use fit::{DEFAULT_BUDGET, Errors, Estimate, Fit, FitOptions, calibrate};
 pub use trust::trust;
 
 /// The upper one of two in the middle. `None` if there are no values.

@@ -10,7 +10,7 @@ type Bounds = (f64, f64);
 /// No link beats its specification, and a start is the payload that the link can carry.
 const LINK: Bounds = (0.7, 1.015);
 const HARDWARE: Bounds = (0.33, 3.0);
-const SOFTWARE: Bounds = (0.125, 8.0);
+const SOFTWARE: Bounds = (0.33, 8.0);
 const THROUGHPUT: Bounds = (0.2, 3.0);
 
 /// Parameters that the same calls depend on, so that one simulation can rule them all out.
@@ -41,13 +41,18 @@ const RENDEZVOUS: &[(&str, Bounds)] =
 #[rustfmt::skip]
 const FAMILIES: &[Family] = &[
     Family { traffic: ANY, run: "small and large messages on 2 nodes", prefix: "",
-        members: &[("node.nic.rate", LINK), ("node.nic.latency", SOFTWARE), ("fabric.link_latency", HARDWARE)] },
+        members: &[("node.nic.rate", LINK), ("node.nic.latency", HARDWARE), ("fabric.link_latency", HARDWARE)] },
+    Family { traffic: MPI, run: "osu_mbw_mr with more pairs than NICs", prefix: "node.nic.", members: &[("message_gap", SOFTWARE)] },
     Family { traffic: ANY, run: "a large alltoall across several switches", prefix: "fabric.", members: &[("link_rate", (0.25, 1.04))] },
     Family { traffic: ANY, run: "large messages over PCIe", prefix: "node.",
         members: &[("pcie.rate", (0.7, 1.1)), ("gpu.through_host", THROUGHPUT), ("gpu.across_sockets", THROUGHPUT)] },
     Family { traffic: MPI, run: "a collective on one rank", prefix: "mpi.", members: &[("call_overhead", SOFTWARE)] },
+    Family { traffic: MPI, run: "short calls timed from a common start, on several node counts", prefix: "mpi.", members: &[("barrier_skew", SOFTWARE)] },
+    Family { traffic: MPI, run: "osu_latency and osu_scatter on several nodes, from 8 to 256 KiB", prefix: "mpi.network.zero_copy.",
+        members: &[("overhead", SOFTWARE), ("latency", SOFTWARE), ("copy_rate", THROUGHPUT)] },
+    Family { traffic: MPI, run: "osu_reduce and osu_gather up to 512 MiB", prefix: "mpi.fresh_pages.", members: &[("mapped_rate", THROUGHPUT), ("trimmed_rate", THROUGHPUT)] },
     Family { traffic: MPI, run: "osu_latency and osu_scatter on several nodes", prefix: "mpi.network.", members: EAGER },
-    Family { traffic: MPI, run: "osu_latency and osu_scatter on several nodes, above 16 KiB", prefix: "mpi.network.", members: RENDEZVOUS },
+    Family { traffic: MPI, run: "osu_latency and osu_scatter on several nodes, above 256 KiB", prefix: "mpi.network.", members: RENDEZVOUS },
     Family { traffic: MPI, run: "osu_latency and osu_scatter on 1 node", prefix: "mpi.shared_memory.", members: EAGER },
     Family { traffic: MPI, run: "osu_latency and osu_scatter on 1 node, above 16 KiB", prefix: "mpi.shared_memory.", members: RENDEZVOUS },
     Family { traffic: MPI, run: "osu_bcast on a few and on all cores of 1 node", prefix: "",
@@ -59,13 +64,13 @@ const FAMILIES: &[Family] = &[
     Family { traffic: &[Traffic::MpiOnGpus], run: "osu_latency D D", prefix: "node.gpu.", members: &[("copy_latency", SOFTWARE), ("eager_copy_latency", SOFTWARE)] },
     Family { traffic: GPUS, run: "nccl-tests on 1 node, from 8 B to 8 GiB", prefix: "node.gpu.nvlink.", members: &[("rate", (0.7, 1.15)), ("latency", HARDWARE)] },
     Family { traffic: NCCL, run: "all_reduce_perf with NCCL_ALGO=NVLS", prefix: "node.gpu.nvlink.multicast.", members: &[("rate", (0.7, 1.3)), ("latency", HARDWARE)] },
-    Family { traffic: NCCL, run: "small sizes on 2 and on all GPUs of a node", prefix: "node.gpu.kernel.", members: &[("launch", SOFTWARE), ("start", SOFTWARE)] },
+    Family { traffic: NCCL, run: "small sizes on 2 and on all GPUs of a node", prefix: "node.gpu.kernel.", members: &[("launch", SOFTWARE), ("start", SOFTWARE), ("block_start", SOFTWARE)] },
     Family { traffic: NCCL, run: "all_reduce_perf and all_gather_perf with NCCL_PROTO=LL", prefix: "node.gpu.ll.", members: BLOCK },
     Family { traffic: NCCL, run: "all_reduce_perf and all_gather_perf with NCCL_PROTO=LL128", prefix: "node.gpu.ll128.", members: BLOCK },
     Family { traffic: NCCL, run: "all_reduce_perf and all_gather_perf with NCCL_PROTO=Simple", prefix: "node.gpu.simple.", members: BLOCK },
     Family { traffic: GPUS, run: "all_reduce_perf and alltoall_perf on 2 nodes, from 8 B to 1 GiB", prefix: "node.gpu.network.",
         members: &[("proxy_latency", SOFTWARE), ("proxy_gap", SOFTWARE), ("flag_rate", THROUGHPUT), ("rendezvous", SOFTWARE),
-            ("flush", SOFTWARE), ("direct_rate", (0.2, 1.3))] },
+            ("inline_copy", SOFTWARE), ("flush", SOFTWARE), ("direct_rate", (0.2, 1.3)), ("staged_rate", THROUGHPUT)] },
 ];
 
 #[derive(Clone, Copy, Debug)]

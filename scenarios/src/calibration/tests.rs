@@ -20,7 +20,7 @@ fn pingpong(latency_us: f64, gb_per_s: f64) -> Series {
     Series { file: "log".into(), line: 1, scenario: Scenario::from_ron(scenario).unwrap(), samples }
 }
 
-fn fit(series: &[Series]) -> Fit {
+fn fit(series: &[Series]) -> Fit<'_> {
     let options = FitOptions { name: "fitted".into(), budget: DEFAULT_BUDGET, rounds: 4, fixed: Vec::new() };
     calibrate(machine(), series, &options, &Effort::default()).unwrap()
 }
@@ -35,7 +35,8 @@ fn a_fit_finds_the_true_values_despite_outliers() {
     [1, 10]
         .into_iter()
         .for_each(|position| series.samples[position].time = series.samples[position].time * 9);
-    let fit = fit(&[series]);
+    let series = [series];
+    let fit = fit(&series);
     let latency: Time = estimate(&fit, "node.nic.latency").value.parse().unwrap();
     let rate: collsim_models::Rate = estimate(&fit, "node.nic.rate").value.parse().unwrap();
     assert!((latency.as_us() / 3.0 - 1.0).abs() < 0.05 && (rate.as_gb_per_s() / 9.0 - 1.0).abs() < 0.05);
@@ -46,10 +47,30 @@ fn a_fit_finds_the_true_values_despite_outliers() {
 
 #[test]
 fn a_link_never_beats_its_specification() {
-    let fit = fit(&[pingpong(1.0, 11.5)]);
+    let series = [pingpong(1.0, 11.5)];
+    let fit = fit(&series);
     assert!(
         estimate(&fit, "node.nic.rate").value.parse::<collsim_models::Rate>().unwrap().as_gb_per_s() <= 10.2
     );
+}
+
+#[test]
+fn pairs_share_their_nic() {
+    let predict = |benchmark: &str, collective: &str| {
+        let text = format!(
+            r#"(library: "generic", benchmark: "{benchmark}", collective: "{collective}", nodes: 2, ppn: 2)"#
+        );
+        let samples = vec![Sample { size: Bytes(10_000), time: Time::from_us(1.0) }];
+        let series = Series { scenario: Scenario::from_ron(&text).unwrap(), samples, ..pingpong(1.0, 1.0) };
+        let machine = r#"(node: (cores_per_numa: 2, nic: (rate: "10 GB/s", latency: "1 us")), mpi: (network: (eager_limit: "1 MiB")))"#;
+        let comparison = compare(Machine::from_ron(machine).unwrap(), &[series], None, &Effort::default());
+        comparison.map(|comparison| comparison.runs[0].pairs[0].predicted.as_us())
+    };
+    // Two messages drain in 2 us, and a path takes 2 us.
+    assert_eq!(predict("osu-multi-lat", "pingpong").unwrap(), 4.0);
+    assert_eq!(predict("osu-bw", "pingpong").unwrap(), (64.0 * 2.0 + 2.0 + 2.0) / 64.0);
+    assert_eq!(predict("osu-bw", "sendrecv").unwrap(), (64.0 * 2.0 + 2.0) / 64.0);
+    assert!(predict("osu-bw", "bcast").unwrap_err().message.contains("only pingpong"));
 }
 
 #[test]

@@ -141,6 +141,9 @@ impl<'s> Launch<'s> {
             let distribution = match self.cluster.placement().map_by() {
                 MapBy::Core => "block:block",
                 MapBy::Socket => "block:cyclic",
+                MapBy::Node if self.setup.scenario.balances_sockets(self.cluster.buffers()) => {
+                    "cyclic:cyclic"
+                }
                 MapBy::Node => "cyclic:block",
             };
             options.push(format!("--nodes={}", self.nodes()));

@@ -9,8 +9,13 @@ use crate::fields::Named;
 
 fn start(line: usize, name: &str) -> Test {
     let mut test = Test::at(line);
-    test.stated.benchmark = Some(Named(Benchmark::Imb));
-    match name.strip_suffix("_pure").unwrap_or(name).parse::<Operation>() {
+    let (benchmark, operation) = match name {
+        "Uniband" => (Benchmark::OsuBw, "pingpong"),
+        "Biband" => (Benchmark::OsuBw, "sendrecv"),
+        _ => (Benchmark::Imb, name.strip_suffix("_pure").unwrap_or(name)),
+    };
+    test.stated.benchmark = Some(Named(benchmark));
+    match operation.parse::<Operation>() {
         Ok(operation) => test.stated.collective = one(operation),
         Err(_) => test.fault = Some(format!("collsim does not model {name}")),
     }
@@ -37,6 +42,7 @@ pub(super) fn read(lines: &[String]) -> Vec<Test> {
             // A collective of no elements returns at once, so its row says nothing about the machine.
             let runs = size > 0 || columns[0] != "#bytes" || columns.contains(&"Mbytes/sec");
             time.filter(|_| runs).into_iter().for_each(|time| test.add(size, time));
+            cell("Msg/sec").into_iter().for_each(|messages| test.add_rate(size, messages));
             if cell("defects").is_some_and(|defects| defects > 0.0) {
                 test.fault = Some(FAILED_VALIDATION.into());
             }

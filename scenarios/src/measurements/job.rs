@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use collsim_models::{Diagnostic, MapBy, Result};
+use collsim_sim::rules::Release;
+use collsim_sim::rules::tuned::algorithm_names;
 
 use super::{Test, one};
 use crate::Scenario;
@@ -63,6 +65,28 @@ fn missing(what: &str, flags: &str) -> Diagnostic {
     Diagnostic::error(format!("the log does not state {what}")).help(format!("give {flags}"))
 }
 
+/// What the names of an algorithm have in common, however a suite spells it.
+fn stem(name: &str) -> String {
+    let mut stem = name.to_lowercase().replace("ring_segmented", "segmented_ring").replace("synch", "sync");
+    stem.retain(|c| c.is_ascii_alphanumeric());
+    stem.trim_start_matches("basic").trim_end_matches("tree").replace("orderbinary", "order")
+}
+
+/// Gives the test's forced algorithm the name that coll/tuned has for it, or returns why it cannot.
+pub(super) fn name_algorithm(test: &mut Test, flags: &Scenario) -> Option<String> {
+    let List(operations) = test.stated.collective.as_ref().or(flags.collective.as_ref())?;
+    let (name, collective) = (test.algorithm.as_mut()?, operations.first()?.collective);
+    let release = Release::nearest(&flags.library_name()).map_or(Release::default(), |(release, _)| release);
+    match algorithm_names(collective, release).iter().find(|known| stem(known) == stem(name)) {
+        Some(known) => *name = (*known).into(),
+        None if name.parse::<u32>().is_ok() => {}
+        None => {
+            return Some(format!("coll/tuned of Open MPI {release} has no {collective} algorithm `{name}`"));
+        }
+    }
+    None
+}
+
 /// Also returns what was assumed, and where the log overrules a flag.
 pub(super) fn complete(test: &Test, path: &Path, flags: &Scenario) -> Result<(Scenario, Vec<Diagnostic>)> {
     let (stated, mut notes) = (&test.stated, Vec::new());
@@ -116,6 +140,10 @@ fn complete_shape(scenario: &mut Scenario, ranks: Option<u32>, path: &Path) -> R
     let mut note = None;
     let (nodes, ppn) = match (only(&scenario.nodes, "nodes")?, only(&scenario.ppn, "ppn")?, ranks) {
         (Some(nodes), Some(ppn), None) => (nodes, ppn),
+        // The flags give the allocation, which a smaller job fills round robin.
+        (Some(nodes), _, Some(ranks)) if scenario.map_by == Some(Named(MapBy::Node)) => {
+            (nodes.min(ranks), (ranks / nodes).max(1))
+        }
         // IMB runs its smaller groups on the first ranks.
         (_, Some(ppn), Some(ranks)) => (ranks.div_ceil(ppn), ppn.min(ranks)),
         (Some(nodes), None, Some(ranks)) => (nodes, ranks / nodes),

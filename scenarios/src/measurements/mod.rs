@@ -5,7 +5,9 @@ mod job;
 mod nccl_tests;
 mod ompi_tuning;
 mod osu;
+mod rows;
 pub(crate) mod stamp;
+mod summaries;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -23,6 +25,7 @@ pub use table::{COLUMNS, FORMAT_VERSION};
 
 use crate::Scenario;
 use crate::fields::{List, Named};
+use crate::pairs::Pairs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
@@ -77,6 +80,13 @@ impl Test {
             self.samples.push(Sample { size: Bytes(size), time });
         }
     }
+
+    /// From the messages that all pairs of a bandwidth test together send in a second.
+    fn add_rate(&mut self, size: u64, messages: f64) {
+        let both_ways = self.stated.collective == one(Collective::Sendrecv.into());
+        let senders = self.ranks.unwrap_or(2) / if both_ways { 1 } else { 2 };
+        self.add(size, 1e6 * f64::from(senders) / messages);
+    }
 }
 
 fn one<T>(item: T) -> Option<List<T>> {
@@ -101,7 +111,8 @@ impl Measurements {
         for mut test in tests_in(text)? {
             let line = test.line;
             let empty = test.samples.is_empty().then(|| "it has no timings".into());
-            if let Some(fault) = test.fault.take().or(empty) {
+            if let Some(fault) = test.fault.take().or(empty).or_else(|| job::name_algorithm(&mut test, flags))
+            {
                 self.failed += usize::from(fault == FAILED_VALIDATION);
                 let warning = Diagnostic::warning(format!("this test is not used: {fault}"));
                 self.diagnostics.push(warning.in_file(path).at_line(line));
@@ -110,8 +121,10 @@ impl Measurements {
             let (scenario, notes) = job::complete(&test, path, flags).map_err(|error| error.at_line(line))?;
             self.diagnostics.extend(notes.into_iter().map(|note| note.in_file(path).at_line(line)));
             let series = Series { file: path.display().to_string(), line, scenario, samples: test.samples };
-            if series.operation().collective == Collective::Pingpong && series.ranks() > 2 {
-                let warning = Diagnostic::warning("this test is not used: pingpong is modelled for one pair");
+            let in_pairs = series.scenario.benchmark.is_some_and(|Named(it)| Pairs::of(it).is_some());
+            if series.operation().collective == Collective::Pingpong && series.ranks() > 2 && !in_pairs {
+                let warning =
+                    Diagnostic::warning("this test is not used: its pingpong is modelled for one pair");
                 self.diagnostics.push(warning.in_file(path).at_line(line));
             } else {
                 self.series.push(series);
@@ -126,15 +139,26 @@ fn tests_in(text: &str) -> Result<Vec<Test>> {
         return nccl_tests::read_json(text).map(|test| vec![test]);
     }
     let lines = text::untagged(text);
-    let readers = [nccl_tests::read, osu::read, imb::read, ompi_tuning::read];
+    let readers = [nccl_tests::read, osu::read, imb::read, ompi_tuning::read, copies];
     let mut tests: Vec<Test> = readers.iter().flat_map(|read| read(&lines)).collect();
     if tests.is_empty() {
-        return table::read(text);
+        let dialects = [table::OWN, summaries::PICO, summaries::AI_CONFIGURATOR, summaries::OSU_SWEEP];
+        return dialects.iter().find_map(|dialect| dialect.read(text)).unwrap_or_else(|| {
+            Err(Diagnostic::error("this is not the output of a benchmark that collsim knows")
+                .help("it reads nccl-tests, rccl-tests, OSU, IMB and more; a table of your own needs the columns `bytes` and `time_us`"))
+        });
     }
     tests.sort_by_key(|test| test.line);
     text::add_settings(&lines, &mut tests);
     stamp::add_to(&lines, &mut tests)?;
     Ok(tests)
+}
+
+/// CUDA's sample `p2pBandwidthLatencyTest`, which sites keep beside their benchmarks.
+fn copies(lines: &[String]) -> Vec<Test> {
+    let titles = (1..).zip(lines).filter(|(_, line)| line.starts_with("[P2P (Peer-to-Peer) GPU Bandwidth"));
+    let fault = || Some("it times CUDA's copies, not a library's calls".into());
+    titles.map(|(line, _)| Test { fault: fault(), ..Test::at(line) }).collect()
 }
 
 impl Scenario {

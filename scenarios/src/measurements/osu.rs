@@ -8,13 +8,16 @@ use super::text::{number, row, word_after, words};
 use super::{FAILED_VALIDATION, Test, one};
 use crate::Benchmark;
 use crate::fields::{Datatype, Named};
+use crate::pairs::WINDOW;
 
 /// The test's name, from a title such as `# OSU MPI-CUDA Non-blocking Allreduce Latency Test v7.5`.
 fn collective(title: &str) -> Option<Collective> {
-    let skipped = ["non-blocking", "personalized", "exchange", "latency"];
+    let skipped =
+        ["non-blocking", "personalized", "exchange", "latency", "bandwidth", "/", "message", "rate"];
     let name = words(title).into_iter().skip(3).take_while(|&word| word != "test");
     match &*name.filter(|word| !skipped.contains(word)).collect::<String>().replace('-', "") {
-        "" | "multi" => Some(Pingpong),
+        "" | "multi" | "multiple" => Some(Pingpong),
+        "bidirectional" => Some(Sendrecv),
         "broadcast" => Some(Bcast),
         name => name.parse().ok(),
     }
@@ -23,15 +26,17 @@ fn collective(title: &str) -> Option<Collective> {
 fn start(line: usize, title: &str) -> Test {
     let mut test = Test::at(line);
     let nonblocking = title.contains("non-blocking");
-    let collective = collective(title).filter(|_| title.contains("latency"));
+    let collective = collective(title).filter(|_| title.contains("latency") || title.contains("bandwidth"));
     test.stated.collective = collective.and_then(|collective| one(Operation { collective, nonblocking }));
-    test.stated.benchmark = Some(Named(Benchmark::Osu));
+    test.stated.benchmark = Some(Named(match title {
+        _ if title.contains("bandwidth") => Benchmark::OsuBw,
+        _ if title.contains(" multi ") => Benchmark::OsuMultiLat,
+        _ => Benchmark::Osu,
+    }));
     let on_gpus = title.contains("mpi-cuda") || title.contains("mpi-rocm");
     test.stated.buffers = Some(Named(if on_gpus { Buffers::Gpu } else { Buffers::Host }));
-    test.ranks = (collective == Some(Pingpong) && !title.contains("multi")).then_some(2);
-    if title.contains("bandwidth") {
-        test.fault = Some("it gives the rate of many messages in flight, not the time of a call".into());
-    } else if collective.is_none() || !title.starts_with("# osu mpi") {
+    test.ranks = (matches!(collective, Some(Pingpong | Sendrecv)) && !title.contains("multi")).then_some(2);
+    if collective.is_none() || !title.starts_with("# osu mpi") {
         test.fault = Some("collsim does not model it".into());
     }
     test
@@ -53,6 +58,12 @@ pub(super) fn read(lines: &[String]) -> Vec<Test> {
         } else if line.starts_with("# send buffer on") {
             let on_gpus = line.contains("(d)") || line.contains("(m)");
             test.stated.buffers = Some(Named(if on_gpus { Buffers::Gpu } else { Buffers::Host }));
+        } else if let Some(pairs) = word_after(&line, "[ pairs: ") {
+            test.ranks = pairs.parse::<u32>().ok().and_then(|pairs| pairs.checked_mul(2));
+            if let Some(window) = word_after(&line, "window size: ").filter(|size| size.parse() != Ok(WINDOW))
+            {
+                test.fault = Some(format!("its window is {window}, and collsim models {WINDOW}"));
+            }
         } else if let Some(name) = word_after(&line, "# datatype: mpi_") {
             let datatype = [("int.", Datatype::Int32), ("float.", Datatype::Float32)];
             test.stated.datatype =
@@ -62,7 +73,12 @@ pub(super) fn read(lines: &[String]) -> Vec<Test> {
         } else if test.stated.collective == one(Barrier.into()) {
             number(&words(&line), column - 1).into_iter().for_each(|time| test.add(0, time));
         } else if let Some((size, cells)) = row(&line) {
-            number(&cells, column).into_iter().for_each(|time| test.add(size, time));
+            match number(&cells, column) {
+                Some(mb_per_s) if test.stated.benchmark == Some(Named(Benchmark::OsuBw)) => {
+                    test.add_rate(size, 1e6 * mb_per_s / size as f64)
+                }
+                time => time.into_iter().for_each(|time| test.add(size, time)),
+            }
             if cells.contains(&"fail") {
                 test.fault = Some(FAILED_VALIDATION.into());
             }

@@ -35,7 +35,7 @@ const IMB: &str = "\
  #bytes #repetitions t_min[usec] t_max[usec] t_avg[usec]
  4 1000 1.0 3.0 2.0
  8 out-of-mem.; needed X= 1.001 GB; use flag
-# Benchmarking Uniband
+# Benchmarking Exchange
 # #processes = 8
 ";
 
@@ -44,6 +44,40 @@ format,benchmark,library,collective,nodes,ppn,settings,bytes,time_us
 1,imb,ompi-4.1,bcast,2,4,OMPI_MCA_coll='^han',8,1.5
 1,imb,ompi-4.1,bcast,4,4,,8,2.5
 1,imb,ompi-4.1,bcast,2,4,OMPI_MCA_coll='^han',1K,3
+";
+
+const RATES: &str = "\
+# OSU MPI Multiple Bandwidth / Message Rate Test v5.7
+# [ pairs: 4 ] [ window size: 64 ]
+# Size  MB/s  Messages/s
+1000  8000.00  8000000.00
+# OSU MPI Bi-Directional Bandwidth Test v5.6.2
+# Size  Bandwidth (MB/s)
+1000  500.00
+# Benchmarking Uniband
+# #processes = 4
+ #bytes #repetitions Mbytes/sec Msg/sec
+ 0 1000 0.00 8000000
+";
+
+const PICO: &str = "\
+collective,nodes,ranks_per_node,upstream_algorithm,bytes,median_ns
+gather,3,2,linear_synch_ompi,16,900
+gather,3,2,linear_synch_ompi,256,1500
+allreduce,2,4,allreduce_nccl_tree,256,20000
+allgather,4,1,k_bruck_over,256,1000
+allreduce,4,1,default_mpich,256,1000
+";
+
+const NCCL_PERF: &str = "\
+version,device,op_name,nccl_dtype,num_gpus,message_size,latency
+2.27.3,GPU,all_gather,half,4,256,0.009
+";
+
+const SWEEP: &str = "\
+Algorithm,Allocation,Processes,MessageSize,Latency
+BinaryTree,node,8,4,2.5
+Default,core,8,4,1.5
 ";
 
 fn read_as(name: &str, text: &str, flags: &str) -> Result<Measurements> {
@@ -98,7 +132,40 @@ fn osu_takes_its_shape_from_the_launcher() {
 fn imb_gives_the_slowest_rank_and_names_what_is_left_out() {
     let all = read(IMB, r#"(library: "ompi-5.0", ppn: 2)"#);
     assert_eq!((all.series[0].nodes(), timings(&all.series[0])), (4, vec![(4, 3.0)]));
-    assert!(all.diagnostics[0].message.contains("does not model Uniband"));
+    assert!(all.diagnostics[0].message.contains("does not model Exchange"));
+}
+
+#[test]
+fn a_rate_becomes_the_time_between_two_messages_of_one_sender() {
+    let all = read(RATES, r#"(library: "generic", nodes: 2)"#).series;
+    let found = all.iter().map(|series| (series.operation().to_string(), series.ranks(), timings(series)));
+    let expected = [("pingpong", 8, (1000, 0.5)), ("sendrecv", 2, (1000, 4.0)), ("pingpong", 4, (0, 0.25))];
+    assert!(found.eq(expected.map(|(name, ranks, timing)| (name.into(), ranks, vec![timing]))));
+}
+
+#[test]
+fn pico_gives_blocks_and_forced_algorithms() {
+    let all = read(PICO, r#"(library: "ompi-4.1")"#);
+    // 64 integers leave 10 for each of 6 ranks, and 4 leave none.
+    assert_eq!(timings(&all.series[0]), [(40, 1.5)]);
+    assert_eq!(all.series[0].scenario.mca[1].1, "linear_sync");
+    assert_eq!(all.series[1].scenario.env, [("NCCL_ALGO".into(), "tree".into())]);
+    assert!(all.diagnostics[0].message.contains("no allgather algorithm `k_bruck`"));
+    assert!(all.diagnostics[1].message.contains("does not model default_mpich"));
+}
+
+#[test]
+fn nccl_perf_counts_elements_and_milliseconds() {
+    let series = &read(NCCL_PERF, "(ppn: 8)").series[0];
+    assert_eq!((series.nodes(), series.ranks(), timings(series)), (1, 4, vec![(512, 9.0)]));
+    assert_eq!(series.scenario.library.as_deref(), Some("nccl-2.27.3"));
+}
+
+#[test]
+fn a_sweep_maps_its_ranks_into_the_allocation() {
+    let all = read(SWEEP, r#"(library: "ompi-4.1", collective: "bcast", nodes: 2, ppn: 24)"#).series;
+    assert_eq!((all[0].nodes(), all[0].ranks(), &*all[0].scenario.mca[1].1), (2, 8, "binary_tree"));
+    assert_eq!((all[1].nodes(), all[1].ranks(), all[1].scenario.mca.len()), (1, 8, 0));
 }
 
 #[test]
@@ -135,7 +202,7 @@ fn a_table_reads_however_it_was_saved() {
 proptest! {
     #[test]
     fn a_damaged_log_is_read_or_refused(
-        log in prop::sample::select(vec![NCCL, OSU, IMB, TABLE]),
+        log in prop::sample::select(vec![NCCL, OSU, IMB, TABLE, RATES, PICO, NCCL_PERF, SWEEP]),
         at: prop::sample::Index,
         cut in 0usize..30,
         insert in "[0-9 #:,\né-]{0,12}",

@@ -3,7 +3,7 @@
 use super::steps::{
     Empties, Post, all_at_once, block_steps, doublings, others, rearrange, rotate, wait_if_posted,
 };
-use crate::comm::{Call, Comm, Rank};
+use crate::comm::{Buf, Call, Comm, Rank};
 
 pub async fn copy_own(comm: &Comm<'_>, call: &Call<'_>) {
     comm.copy(call.send_blocks(comm).block(comm.rank()), call.recv_blocks(comm).block(comm.rank())).await;
@@ -107,9 +107,13 @@ pub async fn pairwise_xor(comm: &Comm<'_>, call: &Call<'_>) {
 /// equal blocks.
 pub async fn bruck(comm: &Comm<'_>, call: &Call<'_>) {
     let size = comm.size();
-    let (held, outbox, inbox) = (comm.scratch(call.send), comm.scratch(call.send), comm.scratch(call.send));
-    let [by_distance, outgoing, incoming] = [*held, *outbox, *inbox].map(|buf| buf.split_evenly(size));
-    rotate(comm, call.send, by_distance.start(comm.rank()), *held).await;
+    // At most half of the blocks move in a round.
+    let spare = comm.scratch(Buf { count: 2 * call.send.count, ..call.send });
+    let (held, boxes) = spare.split_at(call.send.count);
+    let (outbox, inbox) = boxes.split_at(call.send.count / 2);
+    let by_distance = held.split_evenly(size);
+    let [outgoing, incoming] = [outbox, inbox].map(|buf| by_distance.over(buf));
+    rotate(comm, call.send, by_distance.start(comm.rank()), held).await;
     for bit in doublings(size) {
         let runs = || (bit..size).step_by(2 * bit as usize).map(|first| first..(first + bit).min(size));
         let packed =
@@ -129,7 +133,7 @@ pub async fn bruck(comm: &Comm<'_>, call: &Call<'_>) {
             .await;
     }
     let home = |distance| (by_distance.block(distance), call.recv_blocks(comm).block(comm.left(distance)));
-    rearrange(comm, *held, call.recv, (0..size).map(home)).await;
+    rearrange(comm, held, call.recv, (0..size).map(home)).await;
 }
 
 /// The side to which [`in_place`] sends first.

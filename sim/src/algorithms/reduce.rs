@@ -68,10 +68,14 @@ async fn feed(comm: &Comm<'_>, parent: Rank, own: &Segments, window: u32) {
 /// Goes through the children for each segment, with the next receive always posted.
 async fn combine_children(comm: &Comm<'_>, call: &Call<'_>, tree: &Tree, own: &Segments) {
     let children = tree.child_count();
-    let (inbox, spare) = (comm.scratch(own.get(0).slice(0..2 * own.get(0).count)), comm.scratch(call.send));
+    let (inbox, spare) = ([(); 2].map(|()| comm.scratch(own.get(0))), comm.scratch(call.send));
     let sums = own.over(if tree.parent().is_some() { *spare } else { call.recv });
-    let room =
-        |index: u64, child: u32| slot(*inbox, index * u64::from(children) + u64::from(child), own.get(index));
+    // Where it may, the first child's data lands in the sum, which spares a buffer.
+    let spares_one = call.commutative && !(call.in_place() && tree.parent().is_none());
+    let room = |index: u64, child: u32| match child {
+        0 if spares_one => sums.get(index),
+        _ => slot(&inbox, index * u64::from(children) + u64::from(child), own.get(index)),
+    };
     let expect = |index: u64, child: u32| {
         (index < own.count()).then(|| comm.irecv(tree.child(child), room(index, child)))
     };

@@ -23,7 +23,8 @@ pub async fn ring(comm: &Comm<'_>, call: &Call<'_>) {
     let sum = comm.scratch(call.send);
     let blocks = call.send_blocks(comm).over(*sum);
     comm.copy(call.send, *sum).await;
-    let largest = if call.offsets.is_some() { *sum } else { blocks.block(0) };
+    let uneven = (0..comm.size()).take_while(|_| call.offsets.is_some()).map(|rank| blocks.block(rank));
+    let largest = uneven.max_by_key(|block| block.count).unwrap_or(blocks.block(0));
     lap(comm, call, largest, |behind| blocks.block(comm.left(behind + 1))).await;
     comm.copy(blocks.block(comm.rank()), call.recv).await;
 }
@@ -31,17 +32,17 @@ pub async fn ring(comm: &Comm<'_>, call: &Call<'_>) {
 /// In step `k`, sends `block(k)` to the right and adds what comes from the left to `block(k + 1)`. The
 /// next receive is posted before the wait. No block is larger than `largest`.
 pub(super) async fn lap(comm: &Comm<'_>, call: &Call<'_>, largest: Buf, block: impl Fn(u32) -> Buf) {
-    let inbox = comm.scratch(largest.slice(0..2 * largest.count));
+    let inbox = [(); 2].map(|()| comm.scratch(largest));
     let steps = comm.size() - 1;
     let expect = |step: u32| {
-        (step < steps).then(|| comm.irecv(comm.left(1), slot(*inbox, step.into(), block(step + 1))))
+        (step < steps).then(|| comm.irecv(comm.left(1), slot(&inbox, step.into(), block(step + 1))))
     };
     let mut arriving = expect(0);
     for step in block_steps(comm, call, steps) {
         comm.send(comm.right(1), block(step)).await;
         wait_if_posted(comm, replace(&mut arriving, expect(step + 1))).await;
         let due = block(step + 1);
-        comm.reduce(slot(*inbox, step.into(), due), due, due).await;
+        comm.reduce(slot(&inbox, step.into(), due), due, due).await;
     }
 }
 

@@ -4,7 +4,7 @@ use std::future::Future;
 
 use smallvec::SmallVec;
 
-use crate::comm::{Buf, Call, Comm, Rank, Request};
+use crate::comm::{Buf, Call, Comm, Rank, Request, Scratch};
 
 pub(super) type Requests = SmallVec<[Request; 4]>;
 
@@ -99,11 +99,10 @@ pub(super) fn absorb<'a>(
     if peer < comm.rank() { comm.reduce(theirs, mine, mine) } else { comm.reduce(mine, theirs, mine) }
 }
 
-/// Half `index % 2` of a double buffer, cut to the length of `like`.
+/// Buffer `index % 2` of two that take turns, cut to the length of `like`.
 #[inline]
-pub(super) fn slot(double: Buf, index: u64, like: Buf) -> Buf {
-    let start = index % 2 * (double.count / 2);
-    double.slice(start..start + like.count)
+pub(super) fn slot(pair: &[Scratch; 2], index: u64, like: Buf) -> Buf {
+    pair[index as usize % 2].slice(0..like.count)
 }
 
 /// Copies `from` to `to` so that the element at `first` comes first and those before it last.

@@ -10,7 +10,7 @@ use super::folding::Image;
 use super::pool::NONE;
 use super::recent_routes::Question;
 use super::state::{Engine, Event};
-use crate::comm::{Envelope, Request};
+use crate::comm::{Buf, Envelope, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -182,7 +182,8 @@ impl Engine {
 
         let (number, matched) = self.pair(envelope, Side::Send);
         let message = &mut self.messages[number];
-        (message.route, message.bytes, message.receive_overhead) = (route, transfer.bytes, receive_overhead);
+        (message.route, message.bytes) = (route, transfer.bytes);
+        message.receive_overhead += receive_overhead;
         let ready = match delivery {
             Delivery::Rendezvous { handshake } => {
                 message.may_be_followed = !blocks;
@@ -199,11 +200,12 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn post_receive(&mut self, processor: u32, envelope: Envelope) -> u32 {
+    pub(super) fn post_receive(&mut self, processor: u32, envelope: Envelope, room: &Buf) -> u32 {
         let posted = self.open_receive(processor);
         let (number, matched) = self.pair(envelope, Side::Receive);
         let message = &mut self.messages[number];
         (message.receiver, message.expected) = (processor, posted);
+        message.receive_overhead += self.faults.write(envelope.destination, room);
         if !matched {
             return number;
         }

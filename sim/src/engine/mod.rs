@@ -9,6 +9,7 @@ mod estimate;
 mod fair_share;
 mod flows;
 mod folding;
+mod fresh_pages;
 mod links;
 mod messages;
 mod pool;

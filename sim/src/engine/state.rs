@@ -17,12 +17,13 @@ use super::Options;
 use super::connections::Connections;
 use super::flows::Flows;
 use super::folding::Orbits;
+use super::fresh_pages::Faults;
 use super::messages::{Message, Side};
 use super::pool::{NONE, Pool};
 use super::queue::EventQueue;
 use super::recent_routes::RecentRoutes;
 use crate::comm::{
-    Buf, Envelope, Executor, Fold, Processor, Request, SendMode, Strand, Unmatched, Work, prefetch,
+    Buf, Envelope, Executor, Fold, Processor, Request, SendMode, Space, Strand, Unmatched, Work, prefetch,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +62,7 @@ pub struct Engine {
     pub(super) recent: RecentRoutes,
     pub(super) messages: Pool<Message>,
     pub(super) connections: Connections,
+    pub(super) faults: Faults,
     /// When each NIC can send its next message.
     pub(super) gates: Vec<Time>,
     /// Senders and numbers of the messages that ask for their turn at the present time.
@@ -100,6 +102,7 @@ impl Engine {
             recent: RecentRoutes::new(&costs),
             messages: Pool::with_capacity(messages),
             connections: Connections::new(ranks),
+            faults: Faults::new(costs.cluster()),
             gates: vec![Time::ZERO; costs.gates() as usize],
             jitter: (jitter > Time::ZERO).then(|| (jitter, SmallRng::seed_from_u64(options.seed))),
             disturbed: Processors::disturbed(costs.cluster()),
@@ -356,21 +359,22 @@ impl Executor for Engine {
         ))
     }
 
-    fn receive(&mut self, strand: Strand, envelope: Envelope, _room: Buf) -> Request {
-        Side::Receive.request(self.post_receive(self.processor(strand), envelope))
+    fn receive(&mut self, strand: Strand, envelope: Envelope, room: Buf) -> Request {
+        Side::Receive.request(self.post_receive(self.processor(strand), envelope, &room))
     }
 
     fn work(&mut self, strand: Strand, rank: Rank, work: Work, via: Transport) -> Option<Request> {
         let processor = self.processor(strand);
-        let (work, bytes) = match work {
-            Work::Copy { to, .. } => (LocalWork::Copy, to.bytes()),
-            Work::Reduce { result, .. } => (LocalWork::Reduce, result.bytes()),
+        let (work, target) = match work {
+            Work::Copy { to, .. } => (LocalWork::Copy, to),
+            Work::Reduce { result, .. } => (LocalWork::Reduce, result),
             Work::Compute(duration) => {
                 self.occupy(processor, duration);
                 return None;
             }
         };
-        let (cost, key) = self.costs.work(rank, work, via);
+        let (bytes, (mut cost, key)) = (target.bytes(), self.costs.work(rank, work, via));
+        cost.fixed += self.faults.write(rank, &target);
         let least = cost.of(bytes);
         if least == Time::ZERO && key.is_none() {
             return None;
@@ -386,6 +390,14 @@ impl Executor for Engine {
         Some(Side::Send.request(number))
     }
 
+    fn allocate(&mut self, rank: Rank, scratch: Buf) {
+        self.faults.allocate(rank, scratch);
+    }
+
+    fn release(&mut self, rank: Rank, scratch: Space) {
+        self.faults.release(rank, scratch);
+    }
+
     fn wait_all(&mut self, strand: Strand, requests: &[Request]) -> bool {
         self.wait(strand, requests)
     }
@@ -394,11 +406,11 @@ impl Executor for Engine {
         &mut self,
         strand: Strand,
         [out, back]: [Envelope; 2],
-        [data, _]: [&Buf; 2],
+        [data, room]: [&Buf; 2],
         via: Transport,
     ) -> bool {
         let processor = self.processor(strand);
-        let receive = Side::Receive.request(self.post_receive(processor, back));
+        let receive = Side::Receive.request(self.post_receive(processor, back, room));
         let requests = [
             receive,
             Side::Send.request(self.post_send(

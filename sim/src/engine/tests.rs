@@ -47,6 +47,39 @@ fn ranks_share_their_nic() {
 }
 
 #[test]
+fn a_zero_copy_send_lasts_until_it_is_acknowledged() {
+    let tier = r#"above: 500, overhead: "100 ns", latency: "1 us", copy_rate: "5 GB/s""#;
+    let machine = format!("node: ({WIRE}), mpi: (network: (eager_limit: 1000, zero_copy: ({tier})))");
+    let arrival = 100.0 + 1000.0 + 3000.0;
+    assert_eq!(ends_ns(&machine, 2, 1, 1000, first_half_sends).unwrap(), [arrival + 3000.0, arrival + 300.0]);
+    assert_eq!(ends_ns(&machine, 2, 1, 500, first_half_sends).unwrap(), [0.0, 2500.0]);
+}
+
+#[test]
+fn fresh_pages_fault_when_they_are_first_written() {
+    let pages = r#"mapped_from: 1000, mapped_rate: "1 GB/s", trimmed_from: 100, trimmed_rate: "0.5 GB/s""#;
+    let machine = format!("node: ({WIRE}), mpi: (fresh_pages: ({pages}))");
+    // The first half of each buffer is written twice.
+    let time = |bytes: u64, buffers: usize| {
+        let fill = async |comm: &Comm<'_>, call: &Call<'_>| {
+            let spares = Vec::from_iter((0..buffers).map(|_| comm.scratch(call.send)));
+            for spare in spares.iter().chain(&spares) {
+                comm.copy(call.send.slice(0..bytes / 2), spare.slice(0..bytes / 2)).await;
+            }
+        };
+        ends_ns(&machine, 1, 1, bytes, fill).unwrap()[0]
+    };
+    assert_eq!([time(1000, 1), time(1000, 3)], [500.0, 1500.0]);
+    assert_eq!([time(800, 1), time(800, 2), time(80, 2)], [0.0, 1600.0, 0.0]);
+
+    let into_scratch = async |comm: &Comm<'_>, call: &Call<'_>| match comm.rank() {
+        0 => comm.send(1, call.send).await,
+        _ => comm.recv(0, *comm.scratch(call.send)).await,
+    };
+    assert_eq!(ends_ns(&machine, 2, 1, 1000, into_scratch).unwrap(), [3000.0, 4000.0]);
+}
+
+#[test]
 fn eager_messages_are_copied_and_larger_ones_shake_hands() {
     let machine = format!(
         r#"node: ({WIRE}, core: (copy_rate: "10 GB/s")),

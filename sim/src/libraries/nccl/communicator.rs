@@ -102,10 +102,10 @@ impl<'c> Communicator<'c> {
     }
 
     /// The host queues each kernel while the one before it runs, so a call takes as long as the slower.
-    async fn launch(&self, comm: &Comm<'_>, kernel: impl AsyncFnOnce()) {
+    async fn launch(&self, comm: &Comm<'_>, blocks: u32, kernel: impl AsyncFnOnce()) {
         let costs = &self.cluster.machine().node.gpu.kernel;
         let next_is_queued = comm.now() + costs.launch;
-        comm.compute(costs.start).await;
+        comm.compute(costs.start + costs.block_start * u64::from(blocks - 1)).await;
         kernel().await;
         comm.compute(next_is_queued - comm.now()).await;
     }
@@ -175,7 +175,7 @@ impl<'c> Communicator<'c> {
                 "NCCL_PROTO turns LL128 on for paths on which it can corrupt data".into()
             });
         }
-        self.launch(&comm, async || match kind_of_heads(algorithm) {
+        self.launch(&comm, plan.schedule.channels(), async || match kind_of_heads(algorithm) {
             Some(kind) => Box::pin(self.through_heads(&comm, &call, &plan, kind)).await,
             None if algorithm == Algorithm::Pat => Box::pin(self.aggregated_trees(&comm, &call, &plan)).await,
             None => {
@@ -277,7 +277,7 @@ impl<'c> Communicator<'c> {
         for &only in kernels {
             let (variables, layout, pairing) = (&self.config.variables, &self.layout, &self.pairing);
             let group = Group { variables, layout, pairing, comm: *comm, call, only };
-            self.launch(&comm, async || group.run().await).await;
+            self.launch(&comm, 1, async || group.run().await).await;
         }
     }
 }

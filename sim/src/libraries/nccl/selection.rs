@@ -40,6 +40,8 @@ pub struct Selector<'a> {
     pub model: Model,
     /// Whether every GPU is a head, as allgather and reduce-scatter need them to be.
     all_are_heads: bool,
+    /// Whether the network's plugin turns LL and LL128 off, unless `NCCL_PROTO` is set.
+    simple_only: bool,
 }
 
 impl<'a> Selector<'a> {
@@ -86,7 +88,12 @@ impl<'a> Selector<'a> {
                 && variables.version.since(28, 0),
         };
         let heads = layout.summary(Kind::MulticastHeads).channels as usize;
-        Selector { config, model, all_are_heads: most <= heads.min(MAX_HEADS) }
+        Selector {
+            config,
+            model,
+            all_are_heads: most <= heads.min(MAX_HEADS),
+            simple_only: !gpu.network.in_order,
+        }
     }
 
     fn filters(&self) -> impl Iterator<Item = &Filter> {
@@ -109,7 +116,11 @@ impl<'a> Selector<'a> {
                 continue;
             }
             for &protocol in GpuProtocol::VARIANTS {
-                let by_default = protocol != GpuProtocol::Ll128 || self.model.trusts_ll128(algorithm);
+                let by_default = match protocol {
+                    GpuProtocol::Simple => true,
+                    GpuProtocol::Ll => !self.simple_only,
+                    GpuProtocol::Ll128 => !self.simple_only && self.model.trusts_ll128(algorithm),
+                };
                 let is_on = protocols
                     .and_then(|filter| filter.allows(function, protocol as usize))
                     .unwrap_or(by_default);
