@@ -7,6 +7,7 @@ pub mod diagnosis;
 pub mod explain;
 mod folder;
 pub mod html;
+mod link_use;
 pub mod machine;
 pub mod messages;
 pub mod percentiles;

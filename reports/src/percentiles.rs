@@ -1,7 +1,7 @@
 //! The columns of `run` for points that were repeated.
 
 use collsim_models::Time;
-use collsim_scenarios::{Percentile, Point};
+use collsim_scenarios::{Percentile, Percentiles, Point};
 
 use crate::{Cell, Table};
 
@@ -11,10 +11,7 @@ const COLUMNS: [&str; 8] =
 /// Adds the percentiles and the machine's changed values to a table with one row for each point, if any
 /// point has them.
 pub(crate) fn extend_records(mut table: Table, points: &[Point]) -> Table {
-    if points.iter().any(|point| point.percentiles.is_some()) {
-        table.columns.extend(COLUMNS.map(String::from));
-        table.rows.iter_mut().zip(points).for_each(|(row, point)| row.extend(record(point)));
-    }
+    add_columns(&mut table, points.iter().map(|point| point.percentiles));
     for (key, _) in points.iter().flat_map(|point| &point.machine_values) {
         if !table.columns.contains(key) {
             table.columns.push(key.clone());
@@ -27,8 +24,16 @@ pub(crate) fn extend_records(mut table: Table, points: &[Point]) -> Table {
     table
 }
 
-fn record(point: &Point) -> Vec<Cell> {
-    let Some(all) = point.percentiles else {
+/// Unless no row has any.
+pub(crate) fn add_columns(table: &mut Table, by_row: impl Iterator<Item = Option<Percentiles>> + Clone) {
+    if by_row.clone().any(|all| all.is_some()) {
+        table.columns.extend(COLUMNS.map(String::from));
+        table.rows.iter_mut().zip(by_row).for_each(|(row, all)| row.extend(record(all)));
+    }
+}
+
+fn record(percentiles: Option<Percentiles>) -> Vec<Cell> {
+    let Some(all) = percentiles else {
         return [vec![Cell::Integer(1)], vec![Cell::Empty; COLUMNS.len() - 1]].concat();
     };
     let times =

@@ -1,12 +1,15 @@
 //! The results of `run`.
 
 use collsim_models::{Bytes, Rate, Result, Time};
+use collsim_scenarios::diagnosis::Diagnosis;
 use collsim_scenarios::rules_diff::{DecisionMap, Row, Run};
 use collsim_scenarios::{Point, Results};
 
-use crate::plot::{Curve, CurvePlot, Measure, Sample, decision_map};
+use crate::plot::{Bar, BarPlot, Curve, CurvePlot, Measure, Sample, decision_map, rounded};
 use crate::report::Report;
-use crate::{Cell, Context, Format, OutputFolder, Table, conclusions, counted, grouped, percentiles};
+use crate::{
+    Cell, Context, Format, OutputFolder, Table, conclusions, counted, grouped, link_use, percentiles,
+};
 
 pub(crate) const SHORTCUT_NOTE: &str = "~ a shortcut was used; --exact simulates every event";
 
@@ -179,6 +182,19 @@ fn algorithms(maps: &[DecisionMap]) -> Table {
     Table::new(["variant", "nodes", "from", "to", "algorithm"], rows)
 }
 
+/// For points of one size, of which curves would show little.
+fn bars(points: &[&Point]) -> BarPlot {
+    let bar =
+        |(label, series): (String, Vec<&Point>)| Some(Bar { label, lengths: vec![series[0].time?.as_us()] });
+    BarPlot {
+        title: format!("{}, {}", heading(points), points[0].size),
+        parts: vec!["time".into()],
+        bars: series(points).into_iter().filter_map(bar).collect(),
+        reach: 0.0,
+        unit: |microseconds| rounded(Time::from_us(microseconds)),
+    }
+}
+
 /// Each variant's time against that of the first, on the same job and size.
 fn speed_ups(points: &[&Point]) -> CurvePlot {
     let first = &points[0].variant;
@@ -213,7 +229,12 @@ fn decision_maps(points: &[&Point]) -> Vec<DecisionMap> {
 }
 
 /// Writes `results.csv`, the plots of each collective, and `report.html`.
-pub fn write(results: &Results, context: &Context, folder: &OutputFolder) -> Result<()> {
+pub fn write(
+    results: &Results,
+    highlights: &[(&Point, Diagnosis)],
+    context: &Context,
+    folder: &OutputFolder,
+) -> Result<()> {
     let collectives = grouped(&Vec::from_iter(&results.points), |point| point.operation);
     let mut report =
         Report::new(context, &Vec::from_iter(collectives.iter().flat_map(|points| conclusions::of(points))));
@@ -221,9 +242,11 @@ pub fn write(results: &Results, context: &Context, folder: &OutputFolder) -> Res
     for points in &collectives {
         let name = |plot: &str| format!("{}-{plot}", points[0].operation);
         report.page.heading(&heading(points));
-        report.figure(&name("latency"), plot(points, Measure::Time).figure()?);
+        let is_one_size = points.iter().all(|point| point.size == points[0].size);
+        let times = if is_one_size { bars(points).figure() } else { plot(points, Measure::Time).figure() };
+        report.figure(&name("latency"), times?);
         let against_first = speed_ups(points);
-        if against_first.curves.iter().any(|curve| !curve.samples.is_empty()) {
+        if !is_one_size && against_first.curves.iter().any(|curve| !curve.samples.is_empty()) {
             report.figure(&name("speed-up"), against_first.figure()?);
         }
         if points.iter().any(|point| point.buffer > Bytes(0)) {
@@ -231,6 +254,12 @@ pub fn write(results: &Results, context: &Context, folder: &OutputFolder) -> Res
         }
         for job in grouped(points, |point| point.nodes) {
             report.table(&format!("Times of {}", heading(&job)), &side_by_side(&job));
+            if let Some(spread) = percentiles::table(&job) {
+                report
+                    .table(&format!("Percentiles of {}", heading(&job)), &spread)
+                    .page
+                    .paragraph(percentiles::NOTE);
+            }
         }
     }
     shortcut_note(results).iter().for_each(|note| _ = report.page.paragraph(note));
@@ -240,5 +269,6 @@ pub fn write(results: &Results, context: &Context, folder: &OutputFolder) -> Res
         report.figure(&format!("{operation}-decisions"), decision_map(&maps, operation)?);
         report.table(&format!("Algorithms of {operation}"), &algorithms(&maps));
     }
+    link_use::add(&mut report, highlights)?;
     report.write(folder)
 }

@@ -7,7 +7,7 @@ use crate::conclusions::EQUAL;
 use crate::plot::{Bar, BarPlot, rounded};
 use crate::report::Report;
 use crate::sweep::{SHORTCUT_NOTE, microseconds};
-use crate::{Cell, Context, Format, OutputFolder, Table, counted, grouped};
+use crate::{Cell, Context, Format, OutputFolder, Table, counted, grouped, percentiles};
 
 /// More calls than these would need more colours than can be told apart.
 const PLOTTED_CALLS: usize = 6;
@@ -59,7 +59,9 @@ fn records(timings: &[Timing]) -> Table {
         ]
     };
     let columns = "variant machine library nodes ranks time_us compute_us exposed_us hidden_us messages shortcuts hazards";
-    Table::new(columns.split(' '), timings.iter().map(row))
+    let mut table = Table::new(columns.split(' '), timings.iter().map(row));
+    percentiles::add_columns(&mut table, timings.iter().map(|timing| timing.percentiles));
+    table
 }
 
 fn call_records(timings: &[Timing]) -> Table {
@@ -114,10 +116,17 @@ fn steps(timings: &[Timing]) -> Table {
         ];
         job.into_iter().chain([Cell::Quantity(Vec::from_iter(step).join(" "))]).chain(parts).collect()
     };
-    Table::new(
-        ["variant", "nodes", "ranks", "step", "compute", "exposed", "share", "hidden"],
-        timings.iter().map(row),
-    )
+    let columns = ["variant", "nodes", "ranks", "step", "compute", "exposed", "share", "hidden"];
+    let mut table = Table::new(columns, timings.iter().map(row));
+    if timings.iter().any(|timing| timing.percentiles.is_some()) {
+        table.columns.extend(["p99 step".into(), "repeats".into()]);
+        for (row, timing) in table.rows.iter_mut().zip(timings) {
+            let (p99, repeats) =
+                timing.percentiles.map_or((Cell::Empty, 1), |all| (shown(all.p99.time), all.repeats));
+            row.extend([p99, Cell::Integer(repeats.into())]);
+        }
+    }
+    table
 }
 
 fn calls(timing: &Timing) -> Table {

@@ -19,6 +19,7 @@ mod case;
 mod conditions;
 pub mod diagnosis;
 pub mod fields;
+mod highlights;
 pub mod job;
 mod journal;
 pub mod measurements;

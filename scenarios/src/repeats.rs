@@ -1,12 +1,12 @@
 //! A case on many days: the percentiles of its time, and how well the repeats pin them down.
 
-use collsim_models::{Diagnostic, Result, Time};
+use collsim_models::{Cluster, Diagnostic, Result, Time};
 use collsim_sim::comm::Detail;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{Binomial, DiscreteCDF};
 
-use crate::{Case, Effort, Point};
+use crate::{Case, Effort, Point, Scenario};
 
 const DEFAULT_REPEATS: u32 = 20;
 const MAX_REPEATS: u32 = 100_000;
@@ -58,17 +58,50 @@ pub fn simulations(cases: &[Case]) -> usize {
     cases.iter().map(|case| case.repeats().unwrap_or(1) as usize).sum()
 }
 
-impl<'s> Case<'s> {
+impl Scenario {
     /// Jitter alone averages out within a call, so it needs no repeats.
-    pub(crate) fn repeats(&self) -> Result<u32> {
-        let is_random =
-            self.cluster.conditions().are_random() || !self.cluster.machine().noise.detours.is_empty();
-        match self.setup.scenario.repeats.map_or(if is_random { DEFAULT_REPEATS } else { 1 }, u32::from) {
+    fn repeats_on(&self, cluster: &Cluster) -> Result<u32> {
+        let is_random = cluster.conditions().are_random() || !cluster.machine().noise.detours.is_empty();
+        match self.repeats.map_or(if is_random { DEFAULT_REPEATS } else { 1 }, u32::from) {
             repeats if repeats > MAX_REPEATS => {
                 Err(Diagnostic::error(format!("{repeats} repeats are more than the limit of {MAX_REPEATS}")))
             }
             repeats => Ok(repeats),
         }
+    }
+
+    /// The median of what `run` gives for each seed, or for `None` if there is only the job's own.
+    pub(crate) fn repeated<T: Send>(
+        &self,
+        cluster: &Cluster,
+        run: impl Fn(Option<u64>) -> Result<T> + Sync,
+        time: fn(&T) -> Option<Time>,
+    ) -> Result<(T, Option<Percentiles>)> {
+        let repeats = self.repeats_on(cluster)?;
+        if repeats == 1 {
+            return Ok((run(None)?, None));
+        }
+        let run = |repeat: u32| {
+            // Neighbouring seeds of the user's have no repeat in common.
+            let seed = cluster.seed().wrapping_add(u64::from(repeat) << 32);
+            Ok((seed, run(Some(seed))?))
+        };
+        let runs: Vec<Result<_>> = (0..repeats).into_par_iter().map(run).collect();
+        let mut runs = runs.into_iter().collect::<Result<Vec<_>>>()?;
+        runs.sort_by_key(|(_, outcome)| time(outcome));
+        let Some(times) = runs.iter().map(|(_, outcome)| time(outcome)).collect::<Option<Vec<_>>>() else {
+            return Ok((runs.swap_remove(0).1, None));
+        };
+        let (median_seed, outcome) = runs.swap_remove(position(times.len(), 0.5));
+        let [p50, p99] = [0.5, 0.99].map(|share| Percentile::of(&times, share));
+        let mean = crate::benchmark::mean(&times);
+        Ok((outcome, Some(Percentiles { repeats, mean, p50, p99, median_seed })))
+    }
+}
+
+impl<'s> Case<'s> {
+    pub(crate) fn repeats(&self) -> Result<u32> {
+        self.setup.scenario.repeats_on(&self.cluster)
     }
 
     pub(crate) fn with_seed(&self, seed: u64) -> Result<Case<'s>> {
@@ -81,26 +114,12 @@ impl<'s> Case<'s> {
 
     /// With repeats, the point is that of the median one.
     pub fn predict(&self, effort: &Effort, detail: Detail) -> Result<Point> {
-        let repeats = self.repeats()?;
-        if repeats == 1 {
-            return self.predict_once(effort, detail);
-        }
-        let run = |repeat: u32| {
-            // Neighbouring seeds of the user's have no repeat in common.
-            let seed = self.cluster.seed().wrapping_add(u64::from(repeat) << 32);
-            Ok((seed, self.with_seed(seed)?.predict_once(effort, detail)?))
+        let once = |seed: Option<u64>| match seed {
+            Some(seed) => self.with_seed(seed)?.predict_once(effort, detail),
+            None => self.predict_once(effort, detail),
         };
-        let runs: Vec<Result<_>> = (0..repeats).into_par_iter().map(run).collect();
-        let mut runs = runs.into_iter().collect::<Result<Vec<_>>>()?;
-        runs.sort_by_key(|(_, point)| point.time);
-        let Some(times) = runs.iter().map(|(_, point)| point.time).collect::<Option<Vec<_>>>() else {
-            return Ok(runs.swap_remove(0).1);
-        };
-        let (median_seed, point) = runs.swap_remove(position(times.len(), 0.5));
-        let [p50, p99] = [0.5, 0.99].map(|share| Percentile::of(&times, share));
-        let percentiles =
-            Percentiles { repeats, mean: crate::benchmark::mean(&times), p50, p99, median_seed };
-        Ok(Point { percentiles: Some(percentiles), ..point })
+        let (point, percentiles) = self.setup.scenario.repeated(&self.cluster, once, |point| point.time)?;
+        Ok(Point { percentiles, ..point })
     }
 }
 

@@ -73,7 +73,13 @@ impl Run {
         let printed = terminal::print(&sweep::render(&results, self.format.get()));
         let status = conclude(&mut warnings, results.hazards(), results.missing, cases.len());
         if let Some(folder) = folder {
-            with_context(&sweep, &warnings, |context| sweep::write(&results, context, &folder))?;
+            // The times are worth having even if the traces fail or are interrupted.
+            let highlights = results.highlights(&cases, &effort).unwrap_or_else(|cause| {
+                warnings.push(Diagnostic::warning(format!("the report has no link use: {cause}")));
+                terminal::report(warnings.last());
+                Vec::new()
+            });
+            with_context(&sweep, &warnings, |context| sweep::write(&results, &highlights, context, &folder))?;
         }
         checkpoint.filter(|_| results.missing == 0).into_iter().for_each(Checkpoint::delete);
         printed.map(|()| status)
@@ -90,7 +96,7 @@ impl Run {
         warnings.extend(trust);
         let folder = self.folder(sweep)?;
 
-        let effort = self.effort.effort(jobs.len())?;
+        let effort = self.effort.effort(usize::MAX)?;
         terminal::catch_interrupt(&effort);
         let bar = terminal::progress_bar(jobs.len());
         let timings = collsim_scenarios::workload::run(&jobs, &effort, move || bar.inc(1))?;
@@ -105,7 +111,7 @@ impl Run {
     }
 
     fn folder(&self, sweep: &Sweep) -> Result<Option<OutputFolder>> {
-        let inputs = sweep.setups.iter().flat_map(|setup| setup.scenario.inputs()).collect();
+        let inputs = sweep.setups.iter().flat_map(|setup| setup.inputs()).collect();
         self.out.as_deref().map(|path| OutputFolder::create(path, inputs)).transpose()
     }
 }

@@ -38,6 +38,9 @@ pub struct Tune {
     /// An application's calls, by which to weigh: CSV with the columns collective, bytes and calls
     #[arg(long, value_name = "FILE")]
     mix: Option<PathBuf>,
+    /// With a workload, tune those of its communicators that have this one's ranks per node [default: the most exposed]
+    #[arg(long, value_name = "NAME")]
+    communicator: Option<String>,
     /// A benchmark log, whose times replace the predictions for its calls
     #[arg(long, value_name = "LOG")]
     measured: Vec<PathBuf>,
@@ -76,6 +79,7 @@ impl Tune {
             work_limit: self.work_limit,
             other_ppn: self.guard_ppn.map_or(Vec::new(), |List(ppn)| ppn),
             mix: self.mix,
+            communicator: self.communicator,
             measured: self.measured,
             shard: self.shard,
         };

@@ -34,3 +34,21 @@ fn what_does_not_go_with_a_workload_is_refused() {
     assert!(folder.error("explain step.ron").contains("step.ron:3: this command takes single calls"));
     assert!(folder.error("explain grid.ron").contains("grid.ron:2: `grid` needs a `workload`"));
 }
+
+#[test]
+fn tune_serves_the_communicators_of_a_workload() {
+    let step = r#"(
+        machine: "reference", nodes: 8, ppn: 2, grid: {"pair": 2, "data": "rest"},
+        workload: [Repeat(times: 3, steps: [
+            Call(collective: "bcast", size: "1M", on: "data"), Call(collective: "bcast", size: 64, on: "pair"),
+        ])],
+    )"#;
+    let folder = Folder::with(&[("step.ron", step)]);
+    let outcome = folder.run("tune step.ron --out tuned --format csv");
+    assert!(outcome.stderr.contains("tuning `data`; with a ppn of 2, `pair` is only kept"), "{outcome:?}");
+    let rows = Vec::from_iter(outcome.stdout.lines().skip(1));
+    assert!(rows.len() == 1 && rows[0].starts_with("bcast,8,8,1048576,"), "{rows:?}");
+    // The default sends the whole message 7 times from the root, and even a binomial tree only 3 times.
+    assert!(folder.time_us("step.ron --env-file tuned/env.sh") < 0.5 * folder.time_us("step.ron"));
+    assert!(folder.error("tune step.ron --communicator dat --out other").contains("did you mean `data`?"));
+}

@@ -15,6 +15,14 @@ pub struct Calls {
     pub operation: Operation,
     pub size: Bytes,
     pub count: f64,
+    /// Of the one job that makes them. Else all do.
+    pub nodes: Option<u32>,
+}
+
+impl Calls {
+    pub fn are(&self, operation: Operation, size: u64, nodes: u32) -> bool {
+        (self.operation, self.size.0) == (operation, size) && self.nodes.is_none_or(|own| own == nodes)
+    }
 }
 
 pub fn load(path: &Path) -> Result<Vec<Calls>> {
@@ -31,7 +39,10 @@ fn read(text: &str) -> Result<Vec<Calls>> {
         })
     };
     let Some((first, separator, columns)) = text.lines().enumerate().find_map(header) else {
-        return Err(Diagnostic::error("no line names the columns `collective`, `bytes` and `calls`"));
+        let error = Diagnostic::error("no line names the columns `collective`, `bytes` and `calls`");
+        return Err(
+            error.help("a scenario with a workload goes in place of --mix, as in `collsim tune step.ron`")
+        );
     };
     let mut mix = Vec::new();
     for (row, line) in
@@ -71,7 +82,7 @@ fn calls([name, size, count]: [&str; 3]) -> Result<Calls> {
     };
     let number = count.parse().ok().filter(|count: &f64| (0.0..1e18).contains(count));
     let count = number.ok_or_else(|| Diagnostic::error(format!("`{count}` is not a number of calls")))?;
-    Ok(Calls { operation, size, count })
+    Ok(Calls { operation, size, count, nodes: None })
 }
 
 #[cfg(test)]
@@ -87,7 +98,7 @@ mod tests {
         assert_eq!(read(saved).unwrap(), clean);
         assert_eq!(
             clean[0],
-            Calls { operation: Collective::Allreduce.into(), size: Bytes(1024), count: 500.0 }
+            Calls { operation: Collective::Allreduce.into(), size: Bytes(1024), count: 500.0, nodes: None }
         );
         let error = read("collective,bytes,calls\n\nbcast,8,many").unwrap_err();
         assert_eq!(error.to_string(), "line 3: `many` is not a number of calls");

@@ -18,6 +18,7 @@ mod outcome;
 mod parameters;
 mod search;
 mod spaces;
+mod workload_mix;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -27,6 +28,7 @@ use collsim_sim::Operation;
 use collsim_sim::libraries;
 use collsim_sim::rules::has_errors;
 
+pub use mix::load as load_mix;
 pub use outcome::{Gain, Outcome, mean_speed_up};
 
 use self::bench::Bench;
@@ -57,6 +59,8 @@ pub struct Options {
     /// Other numbers of ranks on a node with which no call may get slower.
     pub other_ppn: Vec<u32>,
     pub mix: Option<PathBuf>,
+    /// Of a workload, the communicator to tune.
+    pub communicator: Option<String>,
     /// Benchmark logs.
     pub measured: Vec<PathBuf>,
     pub shard: Option<Shard>,
@@ -127,8 +131,10 @@ fn sizes(scenario: &Scenario) -> Result<Vec<u64>> {
 }
 
 impl Tuner {
-    pub fn new(scenario: Scenario, options: Options) -> Result<Tuner> {
+    pub fn new(mut scenario: Scenario, mut options: Options) -> Result<Tuner> {
         refuse_unsupported(&scenario)?;
+        let workload = workload_mix::take(&mut scenario, options.communicator.as_deref())?;
+        options.other_ppn.extend(workload.other_ppn);
         let given = Setup::new(scenario.clone())?;
         if has_errors(&given.diagnostics) {
             let first = given.diagnostics.iter().max_by_key(|found| found.severity).cloned();
@@ -147,9 +153,10 @@ impl Tuner {
         }
         let jobs = Jobs::new(&scenario, &machine, &options.other_ppn, space.spreads())?;
 
-        let mut diagnostics = [given.diagnostics.clone(), notes].concat();
+        let mut diagnostics = [given.diagnostics.clone(), notes, workload.notes].concat();
         let (steerable, library) = (space.operations(), given.library.name());
         let mut mix = options.mix.as_deref().map(mix::load).transpose()?.unwrap_or_default();
+        mix.extend(workload.calls);
         let mut wanted: BTreeSet<Operation> = mix.iter().map(|calls| calls.operation).collect();
         wanted.extend(scenario.collective.iter().flat_map(|List(named)| named));
         for operation in wanted.iter().filter(|operation| !steerable.contains(operation)) {

@@ -146,8 +146,7 @@ impl Search<'_> {
         let (bench, job) = (self.bench, &self.bench.jobs[probe.job]);
         let look = |setup| bench.look_in(&*bench.open(setup, probe.job)?, probe);
         let [(before, old), (after, new)] = [look(setups[0])?, look(setups[1])?];
-        let same =
-            self.mix.iter().filter(|calls| (calls.operation, calls.size.0) == (probe.operation, probe.size));
+        let same = self.mix.iter().filter(|calls| calls.are(probe.operation, probe.size, job.nodes));
         let calls = same.fold(0.0, |sum, calls| sum + calls.count);
         let measured = [&before, &after].map(|seen| bench.measured.contains_key(&seen.print));
         let is_within = |limit| bench.is_within(limit, setups[0], probe, &before);

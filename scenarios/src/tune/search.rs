@@ -43,10 +43,8 @@ impl<'s> Search<'s> {
         let probes: Vec<Probe> =
             self.operations.iter().flat_map(|&operation| self.probes(job, operation)).collect();
         let spent = |&probe: &Probe| {
-            let same = self
-                .mix
-                .iter()
-                .filter(|calls| (calls.operation, calls.size.0) == (probe.operation, probe.size));
+            let same =
+                self.mix.iter().filter(|calls| calls.are(probe.operation, probe.size, bench.jobs[job].nodes));
             match same.map(|calls| calls.count).sum::<f64>() {
                 0.0 => Ok(0.0),
                 count => Ok(count

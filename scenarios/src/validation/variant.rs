@@ -122,7 +122,8 @@ impl Variant {
 
     /// `algorithms` is what the user asked for. The generic library has none but collsim's.
     pub fn new(mut scenario: Scenario, algorithms: Algorithms, installed: &Installed) -> Result<Variant> {
-        let is_generic = scenario.library_name() == "generic";
+        let mut own = collsim_sim::libraries::added_names().into_iter().chain(["generic"]);
+        let is_generic = own.any(|name| name.eq_ignore_ascii_case(&scenario.library_name()));
         let algorithms = if is_generic { Algorithms::Collsim } else { algorithms };
         let is_installed = algorithms == Algorithms::Installed;
         if is_installed || scenario.library.is_none() && installed.open_mpi().is_some() {

@@ -253,7 +253,7 @@ impl<'s> Job<'s> {
     fn simulate(&self, schedule: &Schedule, effort: &Effort) -> Result<(Finished, Tally)> {
         let run = Run::new(self, schedule)?;
         let options = Options {
-            seed: self.setup.scenario.seed.unwrap_or(0),
+            seed: self.cluster.seed(),
             batches_rates: !effort.exact,
             interrupt: effort.interrupt.clone(),
             ..Options::default()
@@ -263,7 +263,20 @@ impl<'s> Job<'s> {
         Ok((finished, Tally { step, messages, spent: run.spent.take() }))
     }
 
+    /// With repeats, the timing is that of the median one.
     pub fn predict(&self, effort: &Effort) -> Result<Timing> {
+        let once = |seed: Option<u64>| match seed {
+            Some(seed) => {
+                Job::new(self.setup, (*self.cluster).clone().with_seed(seed)?.into())?.predict_once(effort)
+            }
+            None => self.predict_once(effort),
+        };
+        let (timing, percentiles) =
+            self.setup.scenario.repeated(&self.cluster, once, |timing| timing.step)?;
+        Ok(Timing { percentiles, ..timing })
+    }
+
+    fn predict_once(&self, effort: &Effort) -> Result<Timing> {
         let sample = RefCell::new(None);
         let run = |passes: Passes| {
             let schedule = self.schedule(passes)?;
@@ -274,7 +287,8 @@ impl<'s> Job<'s> {
             let (finished, tally) = self.simulate(&schedule, effort)?;
             Ok(sample.borrow_mut().insert(finished).record.completed.then_some(tally))
         };
-        let estimate = if effort.exact { None } else { extrapolate(self.steps, run)? };
+        let estimate =
+            if effort.exact || !self.cluster.steps_repeat() { None } else { extrapolate(self.steps, run)? };
         let shortcut = estimate.is_some().then_some(Shortcut::SteadyState);
         let (finished, tally) = match sample.take().zip(estimate) {
             Some(sampled) => sampled,
@@ -307,6 +321,7 @@ impl<'s> Job<'s> {
             nodes: self.cluster.placement().nodes(),
             ranks: self.cluster.ranks(),
             step: finished.record.completed.then(|| Time::from_ps(tally.step)),
+            percentiles: None,
             compute: Time::from_ps(outside_calls.map(|(spent, _)| spent.total).sum()),
             calls: self.planned(&all_passes).zip(self.cases()).map(call).collect::<Result<_>>()?,
             messages: tally.messages.round() as u64,

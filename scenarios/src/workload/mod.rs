@@ -21,7 +21,7 @@ pub use format::{CallStep, Grid, Progress, Step};
 pub use job::Job;
 use rayon::prelude::*;
 
-use crate::{Effort, Scenario, Shortcut, Sweep};
+use crate::{Effort, Percentiles, Scenario, Shortcut, Sweep};
 
 /// The prediction for one variant on one node count.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +33,8 @@ pub struct Timing {
     pub ranks: u32,
     /// Until the last rank ends. `None` if a real call crashes or fails.
     pub step: Option<Time>,
+    /// Of the step, if it was repeated. All else is then that of the median repeat.
+    pub percentiles: Option<Percentiles>,
     /// The mean over ranks.
     pub compute: Time,
     pub calls: Vec<CallTiming>,

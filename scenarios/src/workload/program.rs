@@ -177,6 +177,7 @@ impl Program for Run<'_> {
     }
 
     fn start(&self, rank: Rank) -> Time {
-        self.job.setup.scenario.skew.map_or(Time::ZERO, |skew| skew.of(rank))
+        self.job.cluster.lateness(rank, 0)
+            + self.job.setup.scenario.skew.map_or(Time::ZERO, |skew| skew.of(rank))
     }
 }

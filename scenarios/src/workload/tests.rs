@@ -99,6 +99,20 @@ fn long_loops_are_sampled_unless_a_backlog_could_surface() {
 }
 
 #[test]
+fn a_straggler_is_exposed_in_the_calls_of_the_others() {
+    let steps = format!(r#"Repeat(times: 50, steps: [Compute("1 ms"), Call({SHIFT})])"#);
+    let slow = on_reference(&format!(r#"{PAIR}, slow: "rank:1=50%", late: "rank:1=7ms""#), &steps, false);
+    assert_eq!(
+        [slow.step.unwrap(), slow.compute].map(|time| time.as_us().round()),
+        [7000.0 + 50.0 * 3002.0, 75_000.0]
+    );
+    // Noise takes a fifth of each core, so compute lasts a quarter longer.
+    let noisy = on_reference(&format!(r#"{PAIR}, noise: "20us every 100us", repeats: 3"#), &steps, false);
+    assert!((noisy.compute.as_us() / 62_500.0 - 1.0).abs() < 0.02 && noisy.shortcuts.is_empty(), "{noisy:?}");
+    assert_eq!(noisy.percentiles.map(|all| (all.repeats, all.p50.time)), noisy.step.map(|step| (3, step)));
+}
+
+#[test]
 fn errors_name_the_cause() {
     let cases = [
         (

@@ -1,5 +1,6 @@
 //! What Open MPI and NCCL choose for a call, by version.
 
+mod added;
 mod generic;
 mod nccl;
 mod ompi;
@@ -7,6 +8,7 @@ mod settings;
 
 use std::collections::BTreeMap;
 
+pub use added::{add, added_names};
 use collsim_models::{Cluster, Diagnostic, Result};
 pub use settings::{Preloaded, Settings};
 
@@ -49,9 +51,8 @@ pub fn load(name: &str, settings: &Settings) -> Result<Loaded> {
     if name == "generic" {
         return generic::load(settings);
     }
-    Err(Diagnostic::unknown(
-        "library",
-        name,
-        &["ompi-4.1", "ompi-5.0", "ompi-6.0", "ompi-1.10", "nccl", "generic"],
-    ))
+    added::load(name, settings).unwrap_or_else(|| {
+        let built_in = vec!["ompi-4.1", "ompi-5.0", "ompi-6.0", "ompi-1.10", "nccl", "generic"];
+        Err(Diagnostic::unknown("library", name, &[built_in, added_names()].concat()))
+    })
 }
