@@ -15,7 +15,7 @@ use crate::terminal;
 #[derive(Args)]
 #[command(after_help = "Examples:
   collsim calibrate logs/*.log --machine hgx-h100 --out site.ron
-  collsim calibrate osu/*.txt --machine imported.ron --library ompi-4.1.6 --fix node.nic.rate --out site.ron")]
+  collsim calibrate osu/* --machine ours.ron --library ompi-4.1 --fix node.nic.rate --out fit.ron")]
 pub struct Calibrate {
     /// The machine file to write
     #[arg(long, value_name = "M.ron")]

@@ -18,7 +18,7 @@ const SCRIPT: &str = "job.sh";
 #[derive(Args)]
 #[command(after_help = "Examples:
   collsim job scenario.ron --account a1 --container env.toml --out measured && sbatch measured/job.sh
-  collsim job --machine alps --nodes 2,8 --library nccl --sizes 8:1G --with nccl-tests --bin nccl-tests/build
+  collsim job --machine alps --nodes 2,8 --library nccl --with nccl-tests --bin nccl-tests/build
   collsim job --machine alps --nodes 4,64,1024 --with tune --shards 10 --out tuned -- --margin 10")]
 pub struct Job {
     /// What the job runs

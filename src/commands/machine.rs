@@ -14,6 +14,8 @@ use crate::terminal;
 #[derive(Subcommand)]
 pub enum MachineCommand {
     /// List the built-in machines
+    #[command(after_help = "Example:
+  collsim machine list --format csv")]
     List(FormatFlag),
     Show(Show),
     Import(Import),

@@ -1,10 +1,13 @@
 //! The command line, end to end.
 
 mod calibration;
+mod gallery;
 mod jobs;
 mod jobs_real_slurm;
 mod machines;
+mod manual;
 mod reports;
+mod robustness;
 mod rules;
 mod simulation;
 mod tune;

@@ -46,24 +46,6 @@ fn the_first_example_compares_three_variants_and_writes_a_report() {
 }
 
 #[test]
-fn every_example_runs_without_a_warning() {
-    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/scenarios/examples")).unwrap();
-    for name in examples
-        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
-        .filter(|name| name.ends_with(".ron"))
-    {
-        let is_workload = ["solver.ron", "training-step.ron"].contains(&&*name);
-        let flags = if is_workload { "" } else { "--sizes 1M" };
-        let outcome = Folder::with(&[]).run(&format!("run $ROOT/scenarios/examples/{name} {flags}"));
-        let others = outcome
-            .stderr
-            .lines()
-            .filter(|line| !(line.starts_with("note: ") && line.contains(" calibrated ")));
-        assert_eq!((outcome.status, others.collect()), (0, Vec::<&str>::new()), "{name}");
-    }
-}
-
-#[test]
 fn explain_names_the_line_of_each_rule() {
     let rules = "--han-rules $ROOT/scenarios/examples/rules/han-allreduce.rules";
     let calls =

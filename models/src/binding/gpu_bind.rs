@@ -92,7 +92,12 @@ impl FromStr for GpuBind {
             Some(("per_task", gpus)) => Policy::PerTask(count(gpus)?),
             Some(("map_gpu" | "map", items)) => Policy::List(list(items, false)?),
             Some(("mask_gpu" | "mask", items)) => Policy::List(list(items, true)?),
-            _ => return Err(format!("`{text}` is not a GPU binding; write {FORMS}")),
+            _ => {
+                let error = Diagnostic::error(format!("`{text}` is not a GPU binding; write {FORMS}"));
+                let known = ["map_gpu", "mask_gpu", "closest", "single", "per_task", "none"];
+                let name = spec.split(':').next().filter(|name| !known.contains(name));
+                return Err(error.suggest(name.unwrap_or_default(), known).to_string());
+            }
         };
         Ok(GpuBind { text: text.trim().to_owned(), policy })
     }

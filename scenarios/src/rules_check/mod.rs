@@ -70,7 +70,7 @@ pub fn check(path: &Path, kind: Kind, library: &str) -> Result<Checked> {
     if let Some(version) = Version::of_library(library) {
         return nccl::check(path, kind, version?);
     }
-    let (mut release, note) = Release::nearest(library)?;
+    let (mut release, note) = Release::nearest(library).map_err(|error| error.suggest(library, ["nccl"]))?;
     let mut diagnostics = Vec::from_iter(note);
     let kept = match kind {
         Kind::Han => rules(path, release, HanRules::check, &mut diagnostics),

@@ -210,6 +210,7 @@ fn find(word: &str, choices: &[impl Display], variable: &str) -> Result<usize> {
     names.iter().position(|name| name.eq_ignore_ascii_case(word)).ok_or_else(|| {
         Diagnostic::error(format!("{variable} has the unknown name {word:?}"))
             .help(format!("choose from {}, without blanks or quotes", names.join(", ")))
+            .suggest(word, names.iter().filter(|name| !word.to_lowercase().contains(&name.to_lowercase())))
     })
 }
 
