@@ -6,9 +6,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use collsim_models::diagnostic::read_lines;
-use collsim_models::{Bytes, Diagnostic, Result};
+use collsim_models::{Bytes, Diagnostic, Result, Time};
 use collsim_scenarios::calibration::median;
-use collsim_scenarios::validation::Row;
+use collsim_scenarios::validation::{GpuCost, Row};
 
 use crate::comparison::percent;
 use crate::plot::{Curve, CurvePlot, Measure, Sample};
@@ -28,10 +28,14 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn open(folder: &Path, inputs: Vec<PathBuf>) -> Result<Log> {
+    pub fn rows_in(folder: &Path) -> Result<Vec<Row>> {
         let path = folder.join(MEASUREMENTS);
         let text = if path.exists() { read_lines(&path)? } else { String::new() };
-        let earlier = Row::read(&text).map_err(|error| error.in_file(&path))?;
+        Row::read(&text).map_err(|error| error.in_file(&path))
+    }
+
+    pub fn open(folder: &Path, inputs: Vec<PathBuf>) -> Result<Log> {
+        let (path, earlier) = (folder.join(MEASUREMENTS), Log::rows_in(folder)?);
         let log = Log {
             folder: OutputFolder::create(folder, inputs)?,
             path,
@@ -50,16 +54,34 @@ impl Log {
             .map_err(|cause| Diagnostic::error(format!("cannot write the file: {cause}")).in_file(&self.path))
     }
 
+    /// Writes `gpu.csv`, and returns its gist.
+    pub fn add_gpu(&self, costs: &[GpuCost]) -> Result<String> {
+        let rate = |cost: &GpuCost| Bytes(cost.bytes) / Time::from_us(cost.timing.median_us);
+        let cells = |cost: &GpuCost| {
+            let numbers =
+                [cost.timing.median_us, cost.timing.minimum_us, cost.timing.spread, rate(cost).as_gb_per_s()];
+            let labels = [Cell::text(&cost.gpu), Cell::text(&cost.operation), Cell::Integer(cost.bytes)];
+            labels.into_iter().chain(numbers.map(rounded)).collect()
+        };
+        let columns = "gpu operation bytes median_us min_us spread gb_per_s".split(' ');
+        self.folder.write("gpu.csv", Table::new(columns, costs.iter().map(cells)).render(Format::Csv))?;
+        let gist = |sizes: &[GpuCost]| match &sizes[sizes.len() - 1] {
+            GpuCost { operation, bytes: 0, timing, .. } => format!("{operation} {:.1} us", timing.median_us),
+            largest => format!("{} {:.0} GB/s", largest.operation, rate(largest).as_gb_per_s()),
+        };
+        let gists: Vec<String> = costs.chunk_by(|a, b| a.operation == b.operation).map(gist).collect();
+        Ok(format!("gpu.csv: {}", gists.join(", ")))
+    }
+
     /// Puts `rows` in place of what was added, and of earlier measurements of the same points. Writes
-    /// `report.html` and its plots. Returns all rows of the file.
-    pub fn finish(self, rows: Vec<Row>, warnings: &[Diagnostic]) -> Result<Vec<Row>> {
+    /// `report.html` and its plots.
+    pub fn finish(self, rows: Vec<Row>, warnings: &[Diagnostic]) -> Result<()> {
         let Log { folder, mut earlier, .. } = self;
         let repeated: HashSet<_> = rows.iter().map(|row| (row.series(), row.root, row.bytes)).collect();
         earlier.retain(|row| !repeated.contains(&(row.series(), row.root, row.bytes)));
         let all = [earlier, rows].concat();
         folder.write(MEASUREMENTS, Row::write(&all, true))?;
-        write_page(&all, warnings, &folder)?;
-        Ok(all)
+        write_page(&all, warnings, &folder)
     }
 }
 
@@ -78,6 +100,14 @@ fn summary(rows: &[Row]) -> String {
         format!("; median error {:.1}%, worst {:.1}%", 100.0 * median, 100.0 * errors().fold(0.0, f64::max))
     });
     format!("{} points, {data}{}", rows.len(), accuracy.unwrap_or_default())
+}
+
+fn rounded(number: f64) -> Cell {
+    Cell::Number((number * 1e4).round() / 1e4)
+}
+
+fn verdict(row: &Row) -> Cell {
+    Cell::text(if row.valid { "ok" } else { "wrong" })
 }
 
 fn job(row: &Row) -> Vec<Cell> {
@@ -99,7 +129,7 @@ fn table(rows: &[Row]) -> Table {
             percent(row.spread),
             row.predicted_us.map_or(Cell::Empty, Cell::Number),
             error.unwrap_or(Cell::Empty),
-            Cell::text(if row.valid { "ok" } else { "WRONG" }),
+            verdict(row),
         ];
         [job(row), rest].concat()
     };
@@ -116,13 +146,13 @@ fn records(rows: &[Row]) -> Table {
             Cell::Number(row.spread),
             Cell::Integer(row.repeats as u64),
             row.predicted_us.map_or(Cell::Empty, Cell::Number),
-            row.error().map_or(Cell::Empty, |error| Cell::Number((error * 1e4).round() / 1e4)),
-            Cell::text(row.valid),
+            row.error().map_or(Cell::Empty, rounded),
+            verdict(row),
             Cell::text(&row.algorithm),
         ];
         [job(row), rest].concat()
     };
-    let columns = "run collective nodes ranks bytes measured_us min_us spread repeats predicted_us error valid algorithm";
+    let columns = "run collective nodes ranks bytes measured_us min_us spread repeats predicted_us error data algorithm";
     Table::new(columns.split(' '), rows.iter().map(cells))
 }
 

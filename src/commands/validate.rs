@@ -14,6 +14,7 @@ use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags};
 #[command(after_help = "Examples:
   mpirun -n 8 collsim validate --collective allreduce,bcast --sizes 8:4M --machine site.ron --out out
   mpirun -n 8 collsim validate --library generic --plan \"node=binomial, all=ring\" --out out
+  collsim validate scenario.ron --launcher \"mpirun -n 8\" --out out
   srun -N 2 --ntasks-per-node 4 collsim validate --probe --out probe")]
 pub struct Validate {
     /// The folder for measurements.csv, SVG plots and report.html
@@ -28,6 +29,12 @@ pub struct Validate {
     /// Measure only this variant of the scenario file; may be repeated
     #[arg(long, value_name = "NAME")]
     variant: Vec<String>,
+    /// Start the ranks with this command, once for each variant, as in "mpirun -n 8" or srun
+    #[arg(long, value_name = "COMMAND")]
+    launcher: Option<String>,
+    /// One of those launches
+    #[arg(long, hide = true)]
+    launched_for: Option<String>,
     /// Stop repeating a point after this long [default: 1s; 300ms with --probe]
     #[arg(long, value_name = "TIME")]
     time_limit: Option<Time>,
@@ -62,9 +69,11 @@ impl Validate {
         use crate::terminal;
 
         let time = self.time_limit.unwrap_or(Time::from_us(if self.probe { 3e5 } else { 1e6 }));
+        let (is_one_of_several, launched_for) = (self.launched_for.is_some(), self.launched_for);
         let request = self.scenario.variants().map(|scenarios| Request {
             scenarios,
-            selected: self.variant,
+            selected: launched_for
+                .map_or(self.variant, |name| Vec::from_iter((!name.is_empty()).then_some(name))),
             probe: self.probe,
             algorithms: self.algorithms.0,
             as_deployed: self.as_deployed,
@@ -72,15 +81,27 @@ impl Validate {
             out: self.out,
         });
         let effort = || self.effort.effort(usize::MAX);
-        let rows = match collsim_real::validate(request, effort, &|found| terminal::report([found])) {
-            Ok(Some(rows)) => rows,
-            Ok(None) => return Ok(ExitCode::SUCCESS),
-            Err(Failed) => return Ok(ExitCode::FAILURE),
+        let (rows, mut failures) = match self.launcher.filter(|_| !is_one_of_several) {
+            Some(launcher) => {
+                let words = shlex::split(&launcher)
+                    .ok_or_else(|| Diagnostic::error("--launcher has an open quote"))?;
+                collsim_real::launch_each(&request?, &words, "--launched-for")?
+            }
+            None => match collsim_real::validate(request, effort, &|found| terminal::report([found])) {
+                Ok(Some(rows)) if !is_one_of_several => (rows, Vec::new()),
+                Ok(_) => return Ok(ExitCode::SUCCESS),
+                Err(Failed) => return Ok(ExitCode::FAILURE),
+            },
         };
-        terminal::print(&collsim_reports::validation::render(&rows, self.format.get()))?;
-        match rows.iter().filter(|row| !row.valid).count() {
-            0 => Ok(ExitCode::SUCCESS),
-            wrong => Err(Diagnostic::error(format!("{wrong} of {} points have wrong data", rows.len()))),
+        if !rows.is_empty() {
+            terminal::print(&collsim_reports::validation::render(&rows, self.format.get()))?;
         }
+        let wrong = rows.iter().filter(|row| !row.valid).count();
+        failures.extend(
+            (wrong > 0)
+                .then(|| Diagnostic::error(format!("{wrong} of {} points have wrong data", rows.len()))),
+        );
+        terminal::report(&failures);
+        Ok(if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

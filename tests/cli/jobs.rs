@@ -122,6 +122,16 @@ fn validate_is_launched_once_for_each_node_count_with_the_flags_as_typed() {
 }
 
 #[test]
+fn validate_is_launched_once_for_each_variant() {
+    let variants = r#"(nodes: 2, ppn: 2, variants: [(name: "a b"), (name: "c", mca: {"coll": "^han"})])"#;
+    let folder = Folder::with(&[("m.ron", MACHINE), ("s.ron", variants)]);
+    install(&folder, "collsim", "printf '%s\\n' \"$@\" | grep variant >>arguments");
+    folder.output("job s.ron --machine m.ron --bin bin --out out");
+    assert!(submit(&folder, "out/job.sh", 0));
+    assert_eq!(folder.read("arguments"), "--variant=a b\n--variant=c\n");
+}
+
+#[test]
 fn what_a_job_cannot_do_is_refused() {
     let folder = Folder::with(&[]);
     for (arguments, cause) in [

@@ -6,6 +6,8 @@ mod jobs;
 mod jobs_real_slurm;
 mod machines;
 mod manual;
+#[cfg(feature = "mpi")]
+mod real;
 mod reports;
 mod robustness;
 mod rules;

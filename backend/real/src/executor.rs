@@ -82,10 +82,10 @@ struct Tags {
 impl Tags {
     /// `None` if another lane has the tag. Both ends of a message see both lanes, so this misses no clash.
     fn of(&mut self, lane: u32) -> Option<c_int> {
-        let folded = || {
-            ((u64::from(lane).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % u64::from(self.limit)) as u32 + 1
-        };
-        let tag = if lane <= self.limit { lane } else { folded() };
+        // Fibonacci hashing keeps neighbouring lanes apart.
+        let scattered = u64::from(lane).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let tag =
+            if lane <= self.limit { lane } else { ((scattered * u64::from(self.limit)) >> 32) as u32 + 1 };
         (tag == 0 || *self.lanes.entry(tag).or_insert(lane) == lane).then_some(tag as c_int)
     }
 }

@@ -10,12 +10,15 @@ mod cuda;
 mod executor;
 mod host;
 mod installed;
+mod launcher;
 mod memory;
 mod mpi;
 mod point;
 mod session;
+mod site;
 mod stopwatch;
 
+pub use launcher::launch_each;
 pub use session::{Failed, Request, validate};
 
 /// One rank's share of one call, on buffers that stay the same.
@@ -28,4 +31,9 @@ trait Caller {
 
     /// The barrier that a benchmark would use with this library.
     fn barrier(&mut self);
+
+    /// Where the result lies, for a library that may put it elsewhere than MPI does.
+    fn moved_result(&self) -> Option<collsim_sim::comm::Buf> {
+        None
+    }
 }

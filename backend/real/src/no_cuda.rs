@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use collsim_models::{Diagnostic, Result};
-use collsim_scenarios::validation::Data;
+use collsim_scenarios::validation::{Data, GpuCost, Limits};
 use collsim_sim::comm::WorldCall;
 
 use crate::Caller;
@@ -28,6 +28,14 @@ impl Gpu {
 
     pub fn memory(self: &Rc<Gpu>) -> Rc<dyn Memory> {
         match **self {}
+    }
+
+    pub fn load_kernels(&self) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn probe(&self, _: &Limits) -> Result<Vec<GpuCost>> {
+        match *self {}
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use collsim_models::{Buffers, Bytes, Placement, Rank, Result};
+use collsim_models::{Buffers, Bytes, Cluster, Placement, Rank, Result};
 use collsim_scenarios::Case;
 use collsim_scenarios::validation::{Algorithms, Data, Job, Limits, Row};
 use collsim_sim::comm::{HazardKind, Sampling, alone};
@@ -51,8 +51,16 @@ impl<'a> Bench<'a> {
             return Ok(Bench { job, team, memory: Rc::new(Host), nccl: None });
         }
         let gpu = team.agree(Gpu::open(|visible| job.device(launch, process, visible)))?;
+        if job.variant.algorithms == Algorithms::Collsim {
+            team.agree(gpu.load_kernels())?;
+        }
         let nccl = uses_nccl.then(|| Nccl::connect(&gpu, &team)).transpose()?;
         Ok(Bench { job, team, memory: gpu.memory(), nccl })
+    }
+
+    /// Whether GPU buffers pass through host memory on their way to MPI.
+    pub fn is_staged(&self) -> bool {
+        self.memory.needs_staging() && self.nccl.is_none()
     }
 
     /// Why this rank cannot make the call, and else what the library's model chooses for it.
@@ -80,9 +88,9 @@ impl<'a> Bench<'a> {
             return Ok(Ok(String::new()));
         }
         // Staged buffers are host memory to the installed library.
-        let on_host = collsim_models::Cluster::bare(placement.clone());
-        let is_staged = self.memory.needs_staging() && variant.algorithms == Algorithms::Installed;
-        let library = case.setup.library.open(if is_staged { &on_host } else { &case.cluster })?;
+        let on_host = self.is_staged() && variant.algorithms == Algorithms::Installed;
+        let on_host = on_host.then(|| Cluster::bare(placement.clone()));
+        let library = case.setup.library.open(on_host.as_ref().unwrap_or(&case.cluster))?;
         let record = alone(&*library, call, rank, self.team.size, Sampling::none()).record;
         Ok(match record.hazards.iter().find(|hazard| hazard.kind != HazardKind::WrongResult) {
             Some(hazard) => Err(format!("it would end the job ({hazard})")),
@@ -132,7 +140,7 @@ impl<'a> Bench<'a> {
             Err(cause) => return Ok(Outcome::LeftOut(cause.message)),
         };
 
-        let result = arguments.span(call.recv);
+        let result = arguments.span(caller.moved_result().unwrap_or(call.recv));
         memory.write(&vec![UNWRITTEN; result.bytes], result);
         if contributes(&case.call, rank) {
             memory.write(&data.input(rank), arguments.span(call.send));
@@ -150,7 +158,7 @@ impl<'a> Bench<'a> {
         let fault =
             team.combine(fault.map(|byte| format!("byte {byte} on rank {rank} is wrong")), Option::or);
 
-        let mut row = Row::new(self.job, case, timing, memory.needs_staging() && self.nccl.is_none());
+        let mut row = Row::new(self.job, case, timing, self.is_staged());
         (row.valid, row.algorithm) = (fault.is_none(), algorithm);
         Ok(Outcome::Measured(Box::new(row), fault))
     }

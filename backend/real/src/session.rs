@@ -1,21 +1,23 @@
 //! One launch of `validate`, from before MPI starts until the report is written.
 
 use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use collsim_models::{Diagnostic, Result, Severity, Time};
+use collsim_models::{Buffers, Diagnostic, Result, Severity, Time};
 use collsim_reports::validation::Log;
 use collsim_scenarios::validation::{
     Algorithms, Installed, Job, Launch, Limits, Row, Site, Variant, predict,
 };
 use collsim_scenarios::{Case, Effort, Scenario};
 
+use crate::cuda::Gpu;
+use crate::launcher::launched_processes;
 use crate::mpi::{self, Team};
 use crate::point::{Bench, Outcome};
-use crate::{cuda, host};
+use crate::{cuda, host, site};
 
-/// How launchers tell a process the size of its job. Within Slurm, mpirun's word counts.
-const LAUNCH_SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+/// By default CUDA counts the fastest GPU first, and nvidia-smi, Slurm and `collsim place` do not.
+const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
 
 pub struct Request {
     /// All variants of the scenario.
@@ -28,6 +30,40 @@ pub struct Request {
     pub as_deployed: bool,
     pub limits: Limits,
     pub out: PathBuf,
+}
+
+impl Request {
+    /// Never empty.
+    pub(crate) fn chosen(&self) -> Result<Vec<&Scenario>> {
+        let names: Vec<&str> =
+            self.scenarios.iter().filter_map(|scenario| scenario.name.as_deref()).collect();
+        if let Some(unknown) = self.selected.iter().find(|name| !names.contains(&name.as_str())) {
+            let error = Diagnostic::unknown("variant", unknown, &names);
+            return Err(if names.is_empty() { error.help("the scenario has no variants") } else { error });
+        }
+        let is_chosen = |scenario: &&Scenario| {
+            self.selected.is_empty()
+                || scenario.name.as_ref().is_some_and(|name| self.selected.contains(name))
+        };
+        Ok(self.scenarios.iter().filter(is_chosen).collect())
+    }
+
+    /// Never empty, and all with the same environment.
+    fn variants(&self, installed: &Installed) -> Result<Vec<Variant>> {
+        let variant = |scenario: &Scenario| Variant::new(scenario.clone(), self.algorithms, installed);
+        let variants = self.chosen()?.into_iter().map(variant).collect::<Result<Vec<_>>>()?;
+        let Some(other) = variants.iter().find(|variant| variant.environment != variants[0].environment)
+        else {
+            return Ok(variants);
+        };
+        let (first, other) = (&variants[0].label, &other.label);
+        let message =
+            format!("the variants `{first}` and `{other}` differ in what the library reads when it starts");
+        Err(Diagnostic::error(message).help(
+            "each needs a launch: let collsim make them, by `collsim validate --launcher \"mpirun -n N\" ...`, \
+             or launch it for each with --variant NAME and the same --out",
+        ))
+    }
 }
 
 /// The cause has been said.
@@ -43,15 +79,34 @@ pub fn validate(
     say: &dyn Fn(&Diagnostic),
 ) -> Result<Option<Vec<Row>>, Failed> {
     let launched = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as f64 / 1e3;
-    let plan = request.and_then(Plan::new);
-    for (name, value) in plan.iter().flat_map(|plan| &plan.variants[0].environment) {
-        // SAFETY: no other thread exists yet.
-        unsafe { std::env::set_var(name, value) };
-    }
+    let inherited =
+        std::env::vars_os().map(|(name, value)| (name.display().to_string(), value.display().to_string()));
+    let mut installed =
+        Installed { mpi: mpi::library_version(), nccl: cuda::nccl_version, environment: inherited.collect() };
+    let environment =
+        |request: Request| Ok((request.variants(&installed)?.swap_remove(0).environment, request));
+    let request = request.and_then(environment).map(|(environment, request)| {
+        let order =
+            std::env::var_os(DEVICE_ORDER).is_none().then(|| (DEVICE_ORDER.into(), "PCI_BUS_ID".into()));
+        for (name, value) in order.into_iter().chain(environment) {
+            // SAFETY: no other thread exists yet.
+            unsafe { std::env::set_var(name, value) };
+        }
+        request
+    });
     let world = mpi::start();
-    let mut session = Session { world: &world, say, said: Vec::new(), log: None, launched };
+    // Only now can Open MPI say which files it has read. The environment beats them.
+    installed.environment.splice(..0, site::variables());
+    let plan =
+        request.and_then(|request| Ok(Plan { variants: request.variants(&installed)?, request, installed }));
+    let mut session =
+        Session { world: &world, say, said: Vec::new(), log: None, launched, progress: Progress::new() };
     let outcome = world.agree(plan).and_then(|plan| session.run(&plan, effort));
-    outcome.inspect_err(|error| session.say(error.clone())).inspect_err(|_| mpi::end()).map_err(|_| Failed)
+    outcome.map_err(|error| {
+        session.say(error);
+        mpi::end();
+        Failed
+    })
 }
 
 struct Plan {
@@ -61,36 +116,24 @@ struct Plan {
     variants: Vec<Variant>,
 }
 
-impl Plan {
-    fn new(request: Request) -> Result<Plan> {
-        let names: Vec<&str> =
-            request.scenarios.iter().filter_map(|scenario| scenario.name.as_deref()).collect();
-        if let Some(unknown) = request.selected.iter().find(|name| !names.contains(&name.as_str())) {
-            let error = Diagnostic::unknown("variant", unknown, &names);
-            return Err(if names.is_empty() { error.help("the scenario has no variants") } else { error });
-        }
-        let is_selected = |scenario: &&Scenario| {
-            request.selected.is_empty()
-                || scenario.name.as_ref().is_some_and(|name| request.selected.contains(name))
-        };
-        let environment = std::env::vars_os()
-            .map(|(name, value)| (name.display().to_string(), value.display().to_string()));
-        let installed = Installed {
-            mpi: mpi::library_version(),
-            nccl: cuda::nccl_version,
-            environment: environment.collect(),
-        };
-        let variant = |scenario: &Scenario| Variant::new(scenario.clone(), request.algorithms, &installed);
-        let variants =
-            request.scenarios.iter().filter(is_selected).map(variant).collect::<Result<Vec<_>>>()?;
-        if let Some(other) = variants.iter().find(|variant| variant.environment != variants[0].environment) {
-            return Err(Diagnostic::error(format!(
-                "the variants `{}` and `{}` differ in what the library reads when it starts",
-                variants[0].label, other.label
-            ))
-            .help("launch once for each, with --variant NAME and the same --out"));
-        }
-        Ok(Plan { request, installed, variants })
+/// A launcher hides the terminal, so there is a line now and then in place of a bar.
+struct Progress {
+    done: usize,
+    planned: usize,
+    told: Instant,
+}
+
+impl Progress {
+    fn new() -> Progress {
+        Progress { done: 0, planned: 0, told: Instant::now() }
+    }
+
+    fn step(&mut self) -> Option<Diagnostic> {
+        self.done += 1;
+        (self.told.elapsed() > Duration::from_secs(15)).then(|| {
+            self.told = Instant::now();
+            Diagnostic::note(format!("at point {} of {}", self.done, self.planned))
+        })
     }
 }
 
@@ -101,6 +144,7 @@ struct Session<'a> {
     /// Only on rank 0.
     log: Option<Log>,
     launched: f64,
+    progress: Progress,
 }
 
 type Measured<'j> = Vec<(&'j Job<'j>, Case<'j>, Row)>;
@@ -114,8 +158,7 @@ impl Session<'_> {
     }
 
     fn discover(&self) -> Result<Launch> {
-        let asked = LAUNCH_SIZES.iter().find_map(|name| std::env::var(name).ok()?.parse::<u32>().ok());
-        if let Some(asked) = asked.filter(|&asked| asked > 1 && self.world.size == 1) {
+        if let Some(asked) = launched_processes().filter(|&asked| asked > 1 && self.world.size == 1) {
             return Err(Diagnostic::error(format!(
                 "the launcher started {asked} processes, but each is a job of one rank"
             ))
@@ -132,6 +175,10 @@ impl Session<'_> {
         let launch = self.discover()?;
         self.say(Diagnostic::note(format!("{} with {}", launch.description(), installed.mpi_name())));
         variants.iter().flat_map(|variant| &variant.diagnostics).for_each(|found| self.say(found.clone()));
+        if variants.iter().any(|variant| variant.algorithms == Algorithms::Installed && !variant.calls_nccl())
+        {
+            site::unmodelled_components().for_each(|warning| self.say(warning));
+        }
         let is_faulty =
             |variant: &Variant| variant.diagnostics.iter().any(|found| found.severity == Severity::Error);
         let jobs = || {
@@ -139,15 +186,25 @@ impl Session<'_> {
                 return Err(Diagnostic::error("the library would not use its configuration as written")
                     .help("mend it, or add --as-deployed to measure what really runs"));
             }
-            launch.check(&request.scenarios)?;
+            let chosen: Vec<Scenario> = request.chosen()?.into_iter().cloned().collect();
+            launch
+                .check(&chosen)
+                .or_else(|mismatch| launch.check(&request.scenarios).map_err(|_| mismatch))?;
             let jobs = |variant| if request.probe { launch.probe(variant) } else { launch.jobs(variant) };
             variants.iter().map(jobs).collect::<Result<Vec<_>>>()
         };
         let jobs: Vec<Job> = world.agree(jobs())?.into_iter().flatten().collect();
+        let predicted = jobs.iter().filter(|job| job.setup.machine.is_some());
+        predicted.flat_map(|job| &job.setup.diagnostics).for_each(|found| self.say(found.clone()));
         let cases = world.agree(jobs.iter().map(|job| job.setup.cases()).collect::<Result<Vec<_>>>())?;
+        self.progress.planned = cases.iter().map(Vec::len).sum();
         let inputs = || request.scenarios.iter().flat_map(Scenario::inputs).collect();
         self.log = world.agree((world.rank == 0).then(|| Log::open(&request.out, inputs())).transpose())?;
 
+        if request.probe && cases[0][0].cluster.buffers() == Buffers::Gpu {
+            let outcome = self.probe_gpu(&jobs[0], &launch, &request.limits);
+            world.agree(outcome)?;
+        }
         let mut measured = Vec::new();
         for (job, cases) in jobs.iter().zip(cases) {
             let outcome = self.measure(plan, &launch, job, cases);
@@ -161,13 +218,16 @@ impl Session<'_> {
         }
         predict(&mut measured, &effort()?).into_iter().for_each(|warning| self.say(warning));
         let rows: Vec<Row> = measured.into_iter().map(|(.., row)| row).collect();
-        let kept = log.finish(rows.clone(), &self.said)?.len() - rows.len();
-        if kept > 0 {
-            self.say(Diagnostic::note(format!(
-                "measurements.csv also keeps {kept} points of earlier launches"
-            )));
-        }
+        log.finish(rows.clone(), &self.said)?;
         Ok(Some(rows))
+    }
+
+    fn probe_gpu(&mut self, job: &Job, launch: &Launch, limits: &Limits) -> Result<()> {
+        let Some(log) = &self.log else { return Ok(()) };
+        let costs = Gpu::open(|visible| job.device(&launch.placement, 0, visible))?.probe(limits)?;
+        let summary = log.add_gpu(&costs)?;
+        self.say(Diagnostic::note(summary));
+        Ok(())
     }
 
     fn measure<'j>(
@@ -179,6 +239,12 @@ impl Session<'_> {
     ) -> Result<Measured<'j>> {
         let Some(team) = self.world.of(&job.members) else { return Ok(Vec::new()) };
         let bench = Bench::new(job, team, cases[0].cluster.buffers(), &launch.placement, self.world.rank)?;
+        if bench.is_staged() {
+            let warning = "this MPI takes no GPU buffers, so they are staged in pinned host memory";
+            self.say(
+                Diagnostic::warning(warning).help("predictions and `calibrate` assume a CUDA-aware MPI"),
+            );
+        }
         let (mut measured, mut cases) = (Vec::new(), cases.into_iter().peekable());
         while let Some(operation) = cases.peek().map(|case| case.call.spec().operation) {
             // Open MPI remembers for good where HAN has stepped aside, and a prediction starts afresh.
@@ -186,6 +252,7 @@ impl Session<'_> {
             let series = format!("{}: {operation} on {} ranks", job.label, job.members.len());
             let mut left_out: Vec<(String, Vec<String>)> = Vec::new();
             while let Some(case) = cases.next_if(|case| case.call.spec().operation == operation) {
+                self.progress.step().filter(|_| self.world.rank == 0).iter().for_each(self.say);
                 if longest > job.longest_call {
                     continue;
                 }

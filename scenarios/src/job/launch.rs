@@ -157,10 +157,6 @@ impl<'s> Launch<'s> {
         options.extend(self.setup.scenario.gpu_bind.iter().map(|bind| format!("--gpu-bind={bind}")));
         options
     }
-
-    pub fn is_like(&self, other: &Launch) -> bool {
-        (self.options(), self.placing()) == (other.options(), other.placing())
-    }
 }
 
 /// The options of `sbatch` for whole nodes, with room for every launch.

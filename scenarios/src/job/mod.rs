@@ -135,22 +135,17 @@ fi"#,
         Ok(script)
     }
 
-    /// One launch for each job. `validate` itself goes through the variants and sets their parameters.
+    /// One launch for each job of each variant, since a library reads its settings only when it starts.
     fn validate(&self, launches: &[Launch], script: &mut Script) -> Result<()> {
-        let first = launches[0].setup;
-        let jobs: Vec<_> = launches.iter().filter(|launch| std::ptr::eq(launch.setup, first)).collect();
-        if let Some(other) = launches.iter().find(|launch| !jobs.iter().any(|job| job.is_like(launch))) {
-            let (other, first) = (other.setup.label(), first.label());
-            return Err(Diagnostic::error(format!("`{other}` is not launched as `{first}` is"))
-                .help("give each placement a scenario of its own"));
-        }
-        for launch in &jobs {
-            let (mut flags, mut out) = (self.flags.clone(), String::new());
-            if jobs.len() > 1 {
+        let has_one_shape = launches.iter().all(|launch| launch.shape() == launches[0].shape());
+        for launch in launches {
+            let mut flags = self.flags.clone();
+            if launches.iter().filter(|other| std::ptr::eq(other.setup, launch.setup)).count() > 1 {
                 flags.retain(|flag| !flag[0].starts_with("--nodes="));
                 flags.push(vec![format!("--nodes={}", launch.nodes())]);
-                out = format!("/{}", launch.shape());
             }
+            flags.extend(launch.setup.scenario.name.iter().map(|name| vec![format!("--variant={name}")]));
+            let out = if has_one_shape { String::new() } else { format!("/{}", launch.shape()) };
             let command = [self.step(launch), self.env(&[]), self.collsim(&flags)?].concat();
             script.paragraph(&format!(
                 r#"{}srun {} --out "$out{out}" || failed=1"#,

@@ -59,7 +59,6 @@ impl<'c> Data<'c> {
     pub fn of(case: &'c Case) -> Result<Data<'c>> {
         let spec = case.call.spec();
         let datatype = case.setup.datatype(spec.operation.collective, case.size)?;
-        let datatype = if datatype.bytes() == spec.element { datatype } else { Uint8 };
         let sums = spec.commutative && spec.operation.collective.reduces();
         Ok(Data {
             call: &case.call,

@@ -2,7 +2,7 @@
 
 use collsim_models::{Buffers, MapBy, Rank, Result, Time};
 
-use super::{Job, Launch, Variant};
+use super::{Job, Launch, Timing, Variant};
 use crate::fields::{List, Named};
 use crate::{Scenario, Setup};
 
@@ -31,6 +31,14 @@ const GPUS: &[Run] = &[(
     "collectives",
     r#"collective: "allreduce,allgather,alltoall", sizes: "1K,16K,256K,1M,4M,16M,64M,256M""#,
 )];
+
+/// What a GPU takes for one of its own operations.
+pub struct GpuCost {
+    pub gpu: String,
+    pub operation: String,
+    pub bytes: u64,
+    pub timing: Timing,
+}
 
 /// Processes of the launch, as a job with equally many on each of its nodes.
 struct Part {

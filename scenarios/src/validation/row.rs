@@ -79,10 +79,13 @@ fn rounded(value: f64) -> f64 {
     (value * 1e4).round() / 1e4
 }
 
-/// A row is one line, and a spreadsheet must not take a label for a formula.
-fn plain(text: &str) -> String {
-    let quote = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("{quote}{}", text.replace(char::is_control, " "))
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// A spreadsheet must not take a label for a formula.
+fn plain(label: &str) -> String {
+    format!("{}{}", if label.starts_with(['=', '+', '-', '@']) { "'" } else { "" }, one_line(label))
 }
 
 impl Row {
@@ -94,7 +97,7 @@ impl Row {
         let remarks: String =
             remarks.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
         let word = |(name, value): (&String, &String)| {
-            format!("{name}={}", shlex::try_quote(&plain_value(value)).unwrap_or_default())
+            format!("{name}={}", shlex::try_quote(&one_line(value)).unwrap_or_default())
         };
         Row {
             format: FORMAT_VERSION,
@@ -190,10 +193,6 @@ impl Row {
             .help("choose another --out")
         })
     }
-}
-
-fn plain_value(value: &str) -> String {
-    value.replace(char::is_control, " ")
 }
 
 /// Every MPI sends a ping-pong alike.

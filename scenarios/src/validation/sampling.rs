@@ -26,7 +26,7 @@ pub struct Batch {
     pub took: Time,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timing {
     pub minimum_us: f64,
     pub median_us: f64,
@@ -62,14 +62,14 @@ impl Limits {
     pub fn measure(&self, first: Time, mut batch: impl FnMut(u32) -> Batch) -> Timing {
         let (mut warming, mut calls) = (first, 1);
         while warming < self.time / 10 && calls < MOST_WARM_UP_CALLS {
-            warming = warming + batch(calls).took;
+            warming += batch(calls).took;
             calls *= 2;
         }
         let (mut times, mut spent, mut next) = (Vec::new(), Time::ZERO, FEWEST_REPEATS as u64);
         loop {
             let Batch { times: more, took } = batch(next as u32);
             times.extend(more);
-            spent = spent + took;
+            spent += took;
             let timing = Timing::of(&mut times);
             // A short burst may all fall into one state of the machine, however well it agrees with itself.
             let is_settled = timing.repeats >= FEWEST_FOR_INTERVAL && spent >= self.time / 20;

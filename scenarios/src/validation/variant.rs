@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use collsim_models::diagnostic::{read_bytes, read_text};
 use collsim_models::{Diagnostic, Result};
+use collsim_sim::libraries::{self, Loaded};
 use collsim_sim::rules::Release;
 use collsim_sim::rules::mca::{ENV_PREFIX, read_param_file, read_script};
 
-use crate::{Scenario, Setup};
+use crate::Scenario;
 
 /// Parameters that name further files of parameters.
 const FILE_LISTS: [&str; 2] = ["OMPI_MCA_mca_base_param_files", "OMPI_MCA_mca_base_envar_file_prefix"];
@@ -86,15 +87,38 @@ fn steers_collectives(name: &str) -> bool {
     ["OMPI_MCA_coll", "OMPI_MCA_bcol", "OMPI_MCA_sbgp", "NCCL_"].iter().any(|prefix| name.starts_with(prefix))
 }
 
+fn load(scenario: &Scenario) -> Result<Loaded> {
+    let name = scenario.library_name();
+    libraries::load(&name, &scenario.settings()).map_err(|error| scenario.blame(error, "library", &name))
+}
+
+/// The keys that imagine another machine, which no real run can follow.
+fn imagined(scenario: &Scenario) -> Option<Diagnostic> {
+    let Scenario { set, noise, late, slow, failed, background, scattered_over, repeats, .. } = scenario;
+    let keys = [
+        ("set", !set.is_empty()),
+        ("noise", noise.is_some()),
+        ("late", late.is_some()),
+        ("slow", slow.is_some()),
+        ("failed", failed.is_some()),
+        ("background", background.is_some()),
+        ("scattered-over", scattered_over.is_some()),
+        ("repeats", repeats.is_some()),
+    ];
+    let given: Vec<&str> = keys.into_iter().filter_map(|(key, is_given)| is_given.then_some(key)).collect();
+    (!given.is_empty())
+        .then(|| Diagnostic::warning(format!("only the prediction follows `{}`", given.join("`, `"))))
+}
+
 /// The library's settings as variables. Files get their full paths, which hold in any folder.
-fn variables(setup: &Setup) -> BTreeMap<String, String> {
-    let prefix = if setup.scenario.uses_nccl() { "" } else { ENV_PREFIX };
+fn variables(scenario: &Scenario, loaded: &Loaded) -> BTreeMap<String, String> {
+    let prefix = if scenario.uses_nccl() { "" } else { ENV_PREFIX };
     let variable = |(name, value): (String, String)| {
         let is_file = name.ends_with("_filename") || name.to_lowercase().ends_with("_file");
         let full_path = std::path::absolute(&value).ok().filter(|_| is_file);
         (format!("{prefix}{name}"), full_path.map_or(value, |path| path.display().to_string()))
     };
-    setup.library.values().into_iter().map(variable).collect()
+    loaded.library.values().into_iter().map(variable).collect()
 }
 
 /// All that the scenario sets, be it for the library or for what lies beneath.
@@ -133,10 +157,9 @@ impl Variant {
             return Err(Diagnostic::error("NCCL has no non-commutative operation"));
         }
         let is_modelled = is_generic || scenario.library_name() != "generic";
-        let load = |scenario: &Scenario| Setup::new(Scenario { machine: None, ..scenario.clone() });
-        let mut setup = load(&scenario)?;
+        let mut loaded = load(&scenario)?;
         let mut environment = stated_variables(&scenario, &installed.environment)?;
-        environment.extend(variables(&setup));
+        environment.extend(variables(&scenario, &loaded));
         if is_installed && is_modelled {
             // What the launcher or the shell has set reaches the library too, unless the scenario says otherwise.
             let applies = |name: &str| {
@@ -150,7 +173,7 @@ impl Variant {
             let stated = stated.map(|(name, value)| (name.clone(), value.clone()));
             if !inherited.is_empty() {
                 scenario.env = inherited.into_iter().chain(stated).chain(scenario.env).collect();
-                setup = load(&scenario)?;
+                loaded = load(&scenario)?;
             }
         } else if !is_installed {
             environment.retain(|name, _| !steers_collectives(name) && !FILE_LISTS.contains(&&**name));
@@ -164,18 +187,11 @@ impl Variant {
                 name.escape_debug()
             )));
         }
-        let mut settings = variables(&setup);
+        let mut settings = variables(&scenario, &loaded);
         settings.retain(|name, _| steers_collectives(name));
         let library = if is_modelled { scenario.library_name() } else { installed.mpi_name() };
+        let diagnostics = loaded.diagnostics.into_iter().chain(imagined(&scenario)).collect();
         let label = scenario.name.clone().unwrap_or(library);
-        Ok(Variant {
-            scenario,
-            label,
-            algorithms,
-            is_modelled,
-            environment,
-            settings,
-            diagnostics: setup.diagnostics,
-        })
+        Ok(Variant { scenario, label, algorithms, is_modelled, environment, settings, diagnostics })
     }
 }
