@@ -8,8 +8,8 @@ use strum::VariantArray;
 
 use crate::{Cell, Format, Table};
 
-/// Links that are busy for less of the time are left out for people.
-const IDLE: f64 = 0.005;
+/// For people, links are left out that are busy for less than this share of the busiest one's time.
+const IDLE: f64 = 0.2;
 
 fn share(diagnosis: &Diagnosis, counts: impl Fn(Level, Cause) -> bool) -> f64 {
     let parts = diagnosis.shares.iter().filter(|&&(level, cause, _)| counts(level, cause));
@@ -25,6 +25,7 @@ pub fn conclusion(diagnosis: &Diagnosis) -> Vec<String> {
     let (time, mut lines) = (diagnosis.time, Vec::new());
     if let Some(&(level, cause, _)) = diagnosis.shares.iter().max_by_key(|&&(.., time)| time) {
         let place = match level {
+            _ if cause == Cause::Waiting => "for other ranks",
             Level::Rank => "on the ranks",
             Level::Node => "within nodes",
             Level::NvLink => "on NVLink",
@@ -48,7 +49,7 @@ pub fn conclusion(diagnosis: &Diagnosis) -> Vec<String> {
 
 /// What the trace left out.
 pub fn caveats(diagnosis: &Diagnosis) -> Vec<String> {
-    let Coverage { shortened_loops, only_rank } = diagnosis.coverage;
+    let Coverage { shortened_loops, only_rank, .. } = diagnosis.coverage;
     let lost = diagnosis.shares.is_empty() && diagnosis.time > Time::ZERO;
     [
         shortened_loops.then(|| {
@@ -91,8 +92,8 @@ pub fn busiest_links(diagnosis: &Diagnosis) -> Table {
         let [busy, mean] = [link.busy, link.mean_busy].map(|share| Cell::Quantity(percent(share)));
         vec![Cell::text(&link.name), busy, Cell::Integer(link.alike.into()), mean]
     };
-    let busy = diagnosis.links.iter().enumerate().filter(|(place, link)| *place == 0 || link.busy >= IDLE);
-    Table::new(["busiest links", "busy", "of its kind", "their mean"], busy.map(|(_, link)| row(link)))
+    let busy = diagnosis.links.iter().filter(|link| link.busy >= IDLE * diagnosis.links[0].busy);
+    Table::new(["busiest links", "busy", "of its kind", "their mean"], busy.map(row))
 }
 
 pub(crate) fn text(diagnosis: &Diagnosis) -> String {
@@ -114,6 +115,7 @@ pub(crate) fn json(diagnosis: &Diagnosis) -> Value {
         "busiest_rank": diagnosis.busiest_rank.map(|(rank, share)| json!({"rank": rank, "share": share})),
         "links": diagnosis.links.iter().map(link).collect::<Value>(),
         "bound": diagnosis.bound.as_ref().map(|bound| json!({"time_us": bound.time.as_us(), "reason": bound.reason})),
+        "folded": diagnosis.coverage.folded,
         "shortened_loops": diagnosis.coverage.shortened_loops,
         "only_rank": diagnosis.coverage.only_rank,
     })

@@ -246,8 +246,11 @@ impl Case<'_> {
         }
         let folded = |fold| engine::skip_steady_state(&self.cluster, |sampling| run(fold, sampling));
         // A sample of the ranks cannot vouch for counts that differ from rank to rank, nor for what each decides.
+        // But for a large call, that risk is better than the wait.
         let CallSpec { counts, root, .. } = self.call.spec();
-        if detail == Detail::Summary && matches!(counts, Counts::Uniform(_)) {
+        if matches!(counts, Counts::Uniform(_))
+            && (detail == Detail::Summary || (detail == Detail::Decisions && self.is_traced_in_part()?))
+        {
             let (library, method) =
                 (self.setup.library.open(&self.cluster)?, Method { earlier_calls: 0, ..method });
             let one_call = Timed { library: &*library, cluster: &self.cluster, call: &self.call, method };

@@ -26,6 +26,11 @@ impl Scenario {
         }
     }
 
+    /// Whether it asks about a machine other than the one that a measurement would find.
+    pub(crate) fn is_hypothetical(&self) -> bool {
+        self.conditions() != Conditions::default() || self.noise.is_some() || !self.set.is_empty()
+    }
+
     /// [`Scenario::resolve`], with each variant at every combination of the machine's values.
     pub fn sweep(&self, flags: &Scenario) -> Result<Vec<Scenario>> {
         let variants = self.resolve(flags).into_iter().map(Scenario::along_axes);
@@ -86,10 +91,8 @@ impl Scenario {
     pub(crate) fn condition_warnings(&self, machine: Option<&Arc<Machine>>) -> Vec<Diagnostic> {
         let conditions = self.conditions();
         let Some(known) = machine else {
-            let is_given =
-                conditions != Conditions::default() || self.noise.is_some() || !self.set.is_empty();
             return Vec::from_iter(
-                is_given
+                self.is_hypothetical()
                     .then(|| Diagnostic::warning("conditions and values have no effect without a machine")),
             );
         };

@@ -115,7 +115,10 @@ impl<'s> Case<'s> {
     /// With repeats, the point is that of the median one.
     pub fn predict(&self, effort: &Effort, detail: Detail) -> Result<Point> {
         let once = |seed: Option<u64>| match seed {
-            Some(seed) => self.with_seed(seed)?.predict_once(effort, detail),
+            // One slow repeat says nothing of the median.
+            Some(seed) => {
+                self.with_seed(seed)?.predict_once(&Effort { give_up_after: None, ..effort.clone() }, detail)
+            }
             None => self.predict_once(effort, detail),
         };
         let (point, percentiles) = self.setup.scenario.repeated(&self.cluster, once, |point| point.time)?;

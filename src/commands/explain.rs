@@ -66,6 +66,12 @@ fn with_timeline(case: &Case, point: &Point, effort: &Effort, path: &Path) -> Re
             "the timeline is that of a run with shorter loops: {shown} of {all} messages"
         ))
     });
-    terminal::report(shortened.iter().chain(&cut));
+    let folded = diagnosis.coverage.folded.then(|| {
+        Diagnostic::warning(
+            "the timeline has only the ranks and thread blocks that stand for all that mirror them",
+        )
+        .help("--exact traces them all")
+    });
+    terminal::report([folded, shortened, cut].iter().flatten());
     Ok(diagnosis)
 }

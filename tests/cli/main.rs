@@ -14,6 +14,7 @@ mod rules;
 mod simulation;
 mod tune;
 mod tune_real_mpi;
+mod what_if;
 mod workloads;
 
 use std::fs;

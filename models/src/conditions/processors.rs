@@ -4,50 +4,71 @@ use std::ops::Range;
 
 use crate::machine::Detours;
 use crate::random::{Dice, Purpose};
-use crate::{Cluster, Rank, Time};
+use crate::{Buffers, Cluster, Rank, Time};
 
-/// Each rank's core has the rank's number. Thread blocks have higher ones, and no noise.
+/// Going through the detours of longer work would take long, and they average out.
+const LONG_WORK: Time = Time::from_ns(10_000_000_000);
+
+/// Each rank's core has the rank's number, and the processors of further strands have higher ones.
 pub struct Processors {
     sources: Vec<Detours>,
     dice: Dice,
-    slowdowns: Vec<f64>,
-    /// For each core, a stretch of time that is known to have no detour.
-    quiet: Vec<Range<Time>>,
+    all: Vec<Processor>,
+    /// If so, further strands are thread blocks and streams, which have no noise. Else they are threads.
+    forks_on_gpus: bool,
 }
+
+#[derive(Clone)]
+struct Processor {
+    rank: Rank,
+    slowdown: f64,
+    /// A stretch of time that is known to have no detour.
+    quiet: Range<Time>,
+}
+
+const ALWAYS: Range<Time> = Time::ZERO..Time::NEVER;
 
 impl Processors {
     /// `None` if all work takes just its own time.
     pub fn disturbed(cluster: &Cluster) -> Option<Box<Processors>> {
+        let core = |rank| Processor { rank, slowdown: cluster.slowdown(rank), quiet: Time::ZERO..Time::ZERO };
         cluster.disturbs_processors().then(|| {
-            let sources = cluster.machine().noise.detours.clone();
-            let noisy_cores = if sources.is_empty() { 0 } else { cluster.ranks() as usize };
             Box::new(Processors {
-                sources,
+                sources: cluster.machine().noise.detours.clone(),
                 dice: Dice::new(cluster.seed(), Purpose::Detours),
-                slowdowns: (0..cluster.ranks()).map(|rank| cluster.slowdown(rank)).collect(),
-                quiet: vec![Time::ZERO..Time::ZERO; noisy_cores],
+                all: (0..cluster.ranks()).map(core).collect(),
+                forks_on_gpus: cluster.buffers() == Buffers::Gpu,
             })
         })
     }
 
     /// A new strand is as slow as the one that starts it.
     pub fn fork(&mut self, parent: u32, child: u32) {
-        self.slowdowns.resize(self.slowdowns.len().max(child as usize + 1), 1.0);
-        self.slowdowns[child as usize] = self.slowdowns[parent as usize];
+        let mut new = self.all[parent as usize].clone();
+        if self.forks_on_gpus {
+            new.quiet = ALWAYS;
+        }
+        match self.all.get_mut(child as usize) {
+            Some(reused) => *reused = new,
+            None => self.all.push(new),
+        }
     }
 
     /// When work ends that can begin at `start`, and that takes `duration` on a healthy processor.
     #[inline(never)]
     pub fn finish(&mut self, processor: u32, mut start: Time, duration: Time) -> Time {
-        let mut left = Time::from_ps(duration.0 as f64 * self.slowdowns[processor as usize]);
-        let Some(known) = self.quiet.get(processor as usize) else { return start + left };
-        if known.start <= start && start + left < known.end {
+        let Processor { rank, slowdown, ref quiet } = self.all[processor as usize];
+        let mut left = Time::from_ps(duration.0 as f64 * slowdown);
+        if quiet.start <= start && start + left < quiet.end {
             return start + left;
         }
+        if left > LONG_WORK {
+            return start + self.on_average(left);
+        }
         while start + left < Time::NEVER {
-            let detour = self.next_detour(processor, start);
+            let detour = self.next_detour(rank, start);
             if start + left < detour.start {
-                self.quiet[processor as usize] = start..detour.start;
+                self.all[processor as usize].quiet = start..detour.start;
                 break;
             }
             (left, start) = (left - (detour.start - start), detour.end);
@@ -55,9 +76,18 @@ impl Processors {
         start + left
     }
 
+    fn on_average(&self, work: Time) -> Time {
+        let free: f64 = self.sources.iter().map(|source| 1.0 - source.load()).product();
+        Time::from_ps(work.0 as f64 / free)
+    }
+
     /// What the operating system takes from a rank's core within a stretch of time.
     pub fn stolen(&self, rank: Rank, mut within: Range<Time>) -> Time {
         let mut stolen = Time::ZERO;
+        let length = within.end - within.start;
+        if length > LONG_WORK {
+            return length - Time::from_ps((length.0 as f64).powi(2) / self.on_average(length).0 as f64);
+        }
         while !within.is_empty() {
             let detour = self.next_detour(rank, within.start);
             stolen += detour.end.min(within.end) - detour.start.max(within.start);

@@ -153,7 +153,8 @@ impl Resources {
         let directed = |kind: &str, node, index: u32| {
             format!("{kind}:{node}/{} {}", index / 2, ["out", "in"][index as usize % 2])
         };
-        let banks: [(Bank, &dyn Fn(u32, u32) -> String); 9] = [
+        type Name<'n> = &'n dyn Fn(u32, u32) -> String;
+        let banks: [(Bank, Name); 9] = [
             (self.memory, &|node, numa| format!("memory:{node}/{numa}")),
             (self.socket_links, &|node, index| directed("socket", node, index)),
             (self.sources, &|node, core| format!("copies from core:{node}/{core}")),

@@ -5,19 +5,21 @@ mod links;
 
 pub use bound::Bound;
 use collsim_models::{Rank, Result, Time};
-use collsim_sim::comm::{Detail, Finished, Loop, Sampling};
-use collsim_sim::engine;
+use collsim_sim::comm::{Detail, Finished, Fold, Loop, Sampling};
 use collsim_sim::engine::trace::{self, Cause, Level, Scope, Trace};
+use collsim_sim::engine::{self, Options};
 pub use links::LinkUse;
 use rayon::prelude::*;
 use strum::VariantArray;
 
-use crate::benchmark::{Method, Timed};
+use crate::benchmark::Timed;
 use crate::{Benchmark, Case, Effort, Point};
 
-/// Messages that one trace may hold, without and with `exact`. A million take about 300 MB.
-const TRACED_MESSAGES: [u64; 2] = [500_000, 10_000_000];
-const STEPS_PER_MESSAGE: u64 = 16;
+/// A call with more messages is traced in part. A million take about 300 MB.
+const FEW_MESSAGES: f64 = 5e5;
+/// The most that one trace may hold, without and with `exact`.
+const MAX_MESSAGES: [f64; 2] = [3e6, 1e7];
+const STEPS_PER_MESSAGE: f64 = 8.0;
 
 /// One call that all ranks enter together, whatever the benchmark; with repeats, that of the median.
 pub struct Diagnosis {
@@ -37,6 +39,8 @@ pub struct Diagnosis {
 /// What was left out to keep the trace within its limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Coverage {
+    /// Some ranks and thread blocks stood for all that mirror them, which changes no figure.
+    pub folded: bool,
     /// Long loops ran with fewer steps, and what those added was scaled up.
     pub shortened_loops: bool,
     /// Only the rank that ends last was followed. What others did before they sent to it is its waiting.
@@ -69,63 +73,69 @@ impl Case<'_> {
         }
     }
 
+    fn estimate(&self) -> Result<engine::Load> {
+        Ok(engine::estimate(&*self.setup.library.open(&self.cluster)?, &self.call))
+    }
+
+    pub(crate) fn is_traced_in_part(&self) -> Result<bool> {
+        Ok(self.estimate()?.messages > FEW_MESSAGES)
+    }
+
     fn diagnose_once(&self, effort: &Effort) -> Result<(Diagnosis, Trace)> {
-        let (method, limit) =
-            (self.method(Benchmark::Completion), TRACED_MESSAGES[usize::from(effort.exact)]);
-        let run = |sampling, rank| {
-            self.trace(
-                method,
-                effort,
-                sampling,
-                Scope { rank, most_steps: (STEPS_PER_MESSAGE * limit) as usize },
-            )
-        };
-        if engine::estimate(&*self.setup.library.open(&self.cluster)?, &self.call).messages <= limit as f64 {
-            let trace = run(Sampling::none(), None)?;
+        if !self.is_traced_in_part()? {
+            let trace = self.trace(effort, Fold::default(), Sampling::none(), None)?;
             if !trace.steps.is_empty() || trace.finished.record.messages == 0 {
-                return Ok((
-                    self.summarise(trace.finished.last_end(), &[(&trace, 1.0)], Coverage::default())?,
-                    trace,
-                ));
+                let diagnosis =
+                    self.summarise(trace.finished.last_end(), &[(&trace, 1.0)], Coverage::default())?;
+                return Ok((diagnosis, trace));
             }
         }
-        let whole = self.simulate(method, effort, Detail::Summary)?.0;
-        let (time, last_rank) = (whole.last_end(), Some(whole.last_rank()));
-        let shortest = if effort.exact { u64::MAX } else { engine::SHORTEST_LOOP };
-        let fewest = || Sampling { shortest, ..Sampling::none() };
-        let sampled_messages =
-            engine::estimate(&*self.setup.library.open(&self.cluster)?, &self.call).sampled_messages;
-        let mut only_rank = last_rank.filter(|_| effort.exact || sampled_messages > limit as f64 / 1.5);
-        let mut least = run(fewest(), only_rank)?;
+        let whole = self.simulate(self.method(Benchmark::Completion), effort, Detail::Summary)?.0;
+        // A fold that held for a sample of the steps can still fail on others.
+        self.diagnose_in_part(effort, &whole, whole.fold).or_else(|error| {
+            match whole.fold == Fold::default() {
+                true => Err(error),
+                false => self.diagnose_in_part(effort, &whole, Fold::default()),
+            }
+        })
+    }
+
+    /// Leaves out as little as it can: mirrored ranks, then the steps of long loops, then all ranks but one.
+    fn diagnose_in_part(&self, effort: &Effort, whole: &Finished, fold: Fold) -> Result<(Diagnosis, Trace)> {
+        let (load, copies) = (self.estimate()?, f64::from(fold.symmetry.order) * f64::from(fold.twins));
+        let shortens =
+            !effort.exact && load.sampled_messages < load.messages && load.messages > FEW_MESSAGES * copies;
+        let (shortest, traced) = match shortens {
+            true => (engine::SHORTEST_LOOP, load.messages.min(2.0 * load.sampled_messages) / copies),
+            false => (u64::MAX, load.messages / copies),
+        };
+        let fewest = |rank| self.trace(effort, fold, Sampling { shortest, ..Sampling::none() }, rank);
+        let mut only_rank = (traced > MAX_MESSAGES[usize::from(effort.exact)]).then(|| whole.last_rank());
+        let mut least = fewest(only_rank)?;
         if least.steps.is_empty() && only_rank.is_none() {
-            only_rank = last_rank;
-            least = run(fewest(), only_rank)?;
+            only_rank = Some(whole.last_rank());
+            least = fewest(only_rank)?;
         }
-        let coverage = Coverage { shortened_loops: !least.finished.loops.is_empty(), only_rank };
-        if !coverage.shortened_loops {
+        let (time, shortened_loops) = (whole.last_end(), !least.finished.loops.is_empty());
+        let coverage = Coverage { folded: fold != Fold::default(), shortened_loops, only_rank };
+        if !shortened_loops {
             return Ok((self.summarise(time, &[(&least, 1.0)], coverage)?, least));
         }
-        let more = run(
-            lengthened(&least.finished, &whole, limit.max(2 * least.finished.record.messages)),
-            only_rank,
-        )?;
+        let [few, all] = [&least.finished, whole].map(|run| run.record.messages as f64);
+        let share = ((FEW_MESSAGES * copies).max(2.0 * few) - few) / (all - few).max(1.0);
+        let more = self.trace(effort, fold, lengthened(&least.finished.loops, share.min(1.0)), only_rank)?;
         // Each figure is taken to grow in step with the messages, as it does in a steady state.
-        let [few, many, all] =
-            [&least.finished, &more.finished, &whole].map(|run| run.record.messages as f64);
+        let many = more.finished.record.messages as f64;
         let reach = if many > few { (all - few) / (many - few) } else { 1.0 };
         Ok((self.summarise(time, &[(&least, 1.0 - reach), (&more, reach)], coverage)?, more))
     }
 
-    fn trace(&self, method: Method, effort: &Effort, sampling: Sampling, scope: Scope) -> Result<Trace> {
-        let library = self.setup.library.open(&self.cluster)?;
+    fn trace(&self, effort: &Effort, fold: Fold, sampling: Sampling, rank: Option<Rank>) -> Result<Trace> {
+        let (library, method) = (self.setup.library.open(&self.cluster)?, self.method(Benchmark::Completion));
         let program = Timed { library: &*library, cluster: &self.cluster, call: &self.call, method };
-        trace::trace(
-            &self.cluster,
-            &program,
-            self.options(effort, Detail::Summary, sampling),
-            scope,
-            method.overhead,
-        )
+        let options = Options { fold, ..self.options(effort, Detail::Summary, sampling) };
+        let most_steps = (STEPS_PER_MESSAGE * MAX_MESSAGES[usize::from(effort.exact)]) as usize;
+        trace::trace(&self.cluster, &program, options, Scope { rank, most_steps }, method.overhead)
     }
 
     /// From a weighted sum of traces.
@@ -168,13 +178,11 @@ fn busiest_rank(trace: &Trace) -> Option<(Rank, f64)> {
     Some((rank, time.0 as f64 / trace.finished.last_end().0 as f64))
 }
 
-/// The same further share of every loop, so that a run has no more than about `messages`.
-fn lengthened(least: &Finished, whole: &Finished, messages: u64) -> Sampling {
-    let [few, all] = [least, whole].map(|run| run.record.messages);
-    let share = ((messages - few) as f64 / all.saturating_sub(few) as f64).min(1.0);
+/// Every loop with a share of the steps beyond its fewest.
+fn lengthened(loops: &[Loop], share: f64) -> Sampling {
     let kept = |&Loop { length, .. }: &Loop| {
         let fewest = Sampling::fewest(length);
         (length, fewest + 2 * (share * (length - fewest) as f64 / 2.0).ceil() as u64)
     };
-    Sampling { shortest: engine::SHORTEST_LOOP, kept: least.loops.iter().map(kept).collect() }
+    Sampling { shortest: engine::SHORTEST_LOOP, kept: loops.iter().map(kept).collect() }
 }

@@ -67,12 +67,7 @@ impl Job {
             (scenario.counts.is_some(), "with --counts".into()),
             (scenario.non_commutative == Some(true), "a non-commutative operation".into()),
             (scenario.skew.is_some(), "with a skew".into()),
-            (
-                scenario.conditions() != Default::default()
-                    || scenario.noise.is_some()
-                    || !scenario.set.is_empty(),
-                "a machine other than it is".into(),
-            ),
+            (scenario.is_hypothetical(), "a machine other than it is".into()),
             (!scenario.info.is_empty(), "with info keys".into()),
             (least == Bytes(0) && operation.collective != Barrier, "a size of 0".into()),
         ];

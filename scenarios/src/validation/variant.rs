@@ -146,6 +146,10 @@ impl Variant {
 
     /// `algorithms` is what the user asked for. The generic library has none but collsim's.
     pub fn new(mut scenario: Scenario, algorithms: Algorithms, installed: &Installed) -> Result<Variant> {
+        if scenario.is_hypothetical() {
+            return Err(Diagnostic::error("a machine is measured as it is")
+                .help("leave out the what-if keys, such as `slow` and `set`"));
+        }
         let mut own = collsim_sim::libraries::added_names().into_iter().chain(["generic"]);
         let is_generic = own.any(|name| name.eq_ignore_ascii_case(&scenario.library_name()));
         let algorithms = if is_generic { Algorithms::Collsim } else { algorithms };

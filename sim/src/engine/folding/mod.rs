@@ -41,7 +41,7 @@ pub(super) struct Image {
 impl Image {
     pub const SAME: Image = Image { symmetry: Symmetry::NONE, by: 0, devices: None };
 
-    fn new(cluster: &Cluster, symmetry: Symmetry, by: u32) -> Image {
+    pub fn new(cluster: &Cluster, symmetry: Symmetry, by: u32) -> Image {
         let node = &cluster.machine().node;
         let within_node = by > 0 && symmetry.stride < cluster.placement().most_ranks_per_node();
         Image {

@@ -102,8 +102,10 @@ pub(super) fn walk(
     loop {
         place = match place {
             Place::After(rank, _) if followed.is_some_and(|followed| followed != rank) => {
-                if let Place::After(own, step @ ..NONE) = own_place {
-                    walk.charge(trace.steps[step as usize].end, own, Level::Rank, Cause::Waiting);
+                if let Place::After(own, step) = own_place
+                    && let Some(step) = trace.steps.get(step as usize)
+                {
+                    walk.charge(step.end, own, Level::Rank, Cause::Waiting);
                 }
                 own_place
             }

@@ -79,7 +79,8 @@ pub enum Activity {
     Compute,
 }
 
-/// A message, or the data of local work that competes for bandwidth.
+/// A message, or the data of local work that competes for bandwidth. In a folded run its ranks are the
+/// representatives of the real ones.
 #[derive(Clone, Copy, Debug)]
 pub struct Transit {
     pub from: Rank,
@@ -125,7 +126,7 @@ pub fn trace(
     let engine = Engine::new(Costs::new(cluster.clone(), program.working_set())?, &options, |rank| {
         program.start(rank)
     });
-    let (finished, runtime) = super::drive(Tracer::new(engine, scope), program, options)?;
+    let (finished, runtime) = super::drive(Tracer::new(engine, scope, options.fold), program, options)?;
     let mut tracer = runtime.executor::<Tracer>();
 
     let rank = scope.rank.unwrap_or_else(|| finished.last_rank());

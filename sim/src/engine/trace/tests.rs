@@ -9,10 +9,10 @@ use crate::engine::{OneCall, simulate};
 
 const ALL_RANKS: Scope = Scope { rank: None, most_steps: 1000 };
 
-/// Calls of 1000 bytes on two nodes. One byte takes a nanosecond on a NIC, and a path between them 2 us.
+/// Calls of 1000 bytes. One byte takes a nanosecond on a NIC, and a path between them 2 us.
 fn traced(
     mpi: &str,
-    ppn: u32,
+    [nodes, ppn]: [u32; 2],
     slow: &[&str],
     scope: Scope,
     algorithm: impl AsyncFn(&Comm<'_>, &Call<'_>),
@@ -22,10 +22,11 @@ fn traced(
     let conditions =
         Conditions { slow: slow.iter().map(|slow| slow.parse().unwrap()).collect(), ..Conditions::default() };
     let (machine, placement) =
-        (Machine::from_ron(&machine).unwrap(), Placement::even(2, ppn, MapBy::Core).unwrap());
+        (Machine::from_ron(&machine).unwrap(), Placement::even(nodes, ppn, MapBy::Core).unwrap());
     let cluster =
         Cluster::under(machine.into(), placement, &Binding::default(), &conditions, 0).unwrap().into();
-    let (library, call) = (Only(algorithm), CallSpec::new(Collective::Allreduce, 1000).on(2 * ppn).unwrap());
+    let (library, call) =
+        (Only(algorithm), CallSpec::new(Collective::Allreduce, 1000).on(nodes * ppn).unwrap());
     let program = OneCall { library: &library, call: &call };
     let trace = trace(&cluster, &program, Options::default(), scope, Time::ZERO).unwrap();
     assert_eq!(trace.finished, simulate(&cluster, &program, Options::default()).unwrap());
@@ -54,7 +55,7 @@ async fn send_and_reduce(comm: &Comm<'_>, call: &Call<'_>) {
 fn a_message_is_split_into_its_costs() {
     use Cause::*;
     let overheads = r#"send_overhead: "300 ns", receive_overhead: "200 ns", handshake: true"#;
-    let trace = traced(overheads, 1, &[], ALL_RANKS, send_and_reduce);
+    let trace = traced(overheads, [2, 1], &[], ALL_RANKS, send_and_reduce);
     assert_eq!(
         path(&trace),
         [
@@ -67,20 +68,23 @@ fn a_message_is_split_into_its_costs() {
     );
     // The NIC of each side carries the bytes once.
     assert_eq!(Vec::from_iter(trace.busy_links.into_values()), [1e6; 2]);
-    let slow = traced(overheads, 1, &["rank:1=50%", "nic:0/0=25%"], ALL_RANKS, send_and_reduce);
+    let slow = traced(overheads, [2, 1], &["rank:1=50%", "nic:0/0=25%"], ALL_RANKS, send_and_reduce);
     assert_eq!(path(&slow)[2..], [(0, Bandwidth, 4000), (1, Overhead, 400), (1, Reduction, 1000)]);
 }
 
 #[test]
 fn the_bytes_of_other_ranks_are_contention_and_those_of_the_same_rank_are_not() {
     use Cause::*;
-    let shared = traced("", 4, &[], ALL_RANKS, send_and_reduce);
+    let shared = traced("", [2, 4], &[], ALL_RANKS, send_and_reduce);
     assert_eq!(path(&shared)[..3], [(0, Latency, 2000), (0, Bandwidth, 1000), (0, Contention, 3000)]);
     let fan_out = async |comm: &Comm<'_>, call: &Call<'_>| match comm.rank() {
         0 => comm.wait_all([2, 3, 3].map(|peer| comm.isend(peer, call.send))).await,
         rank => comm.wait_all(Vec::from_iter((1..rank).map(|_| comm.irecv(0, call.recv)))).await,
     };
-    assert_eq!(path(&traced("", 2, &[], ALL_RANKS, fan_out)), [(0, Latency, 2000), (0, Bandwidth, 3000)]);
+    assert_eq!(
+        path(&traced("", [4, 1], &[], ALL_RANKS, fan_out)),
+        [(0, Latency, 2000), (0, Bandwidth, 3000)]
+    );
 }
 
 async fn late_receiver(comm: &Comm<'_>, call: &Call<'_>) {
@@ -97,16 +101,31 @@ fn the_path_leads_to_a_late_receiver_unless_only_the_sender_is_followed() {
     use Cause::*;
     let rest = [(0, Latency, 2000), (0, Bandwidth, 1000), (0, Reduction, 500)];
     assert_eq!(
-        path(&traced("", 1, &[], ALL_RANKS, late_receiver)),
+        path(&traced("", [2, 1], &[], ALL_RANKS, late_receiver)),
         [&[(1, Overhead, 9000)], &rest[..]].concat()
     );
     let sender = Scope { rank: Some(0), ..ALL_RANKS };
-    assert_eq!(path(&traced("", 1, &[], sender, late_receiver)), [&[(0, Waiting, 9000)], &rest[..]].concat());
+    assert_eq!(
+        path(&traced("", [2, 1], &[], sender, late_receiver)),
+        [&[(0, Waiting, 9000)], &rest[..]].concat()
+    );
 }
 
 #[test]
 fn a_trace_past_its_limit_still_counts_the_links() {
-    let trace = traced("", 4, &[], Scope { most_steps: 2, ..ALL_RANKS }, send_and_reduce);
+    let trace = traced("", [2, 4], &[], Scope { most_steps: 2, ..ALL_RANKS }, send_and_reduce);
     assert!(trace.steps.is_empty() && trace.critical_path.is_empty());
     assert_eq!(Vec::from_iter(trace.busy_links.into_values()), [4e6; 2]);
+}
+
+#[test]
+fn following_one_rank_changes_no_time() {
+    let ring = async |comm: &Comm<'_>, call: &Call<'_>| {
+        for _ in 0..5 {
+            comm.sendrecv(comm.right(1), call.send, comm.left(1), call.recv).await;
+        }
+    };
+    let causes = path(&traced("", [8, 1], &[], Scope { rank: Some(5), ..ALL_RANKS }, ring));
+    let causes = Vec::from_iter(causes.into_iter().map(|(_, cause, length)| (cause, length)));
+    assert_eq!(causes, [(Cause::Latency, 2000), (Cause::Bandwidth, 1000)].repeat(5));
 }

@@ -6,9 +6,11 @@ use collsim_models::costs::{LocalWork, Transfer};
 use collsim_models::{Rank, Time, Transport};
 use rustc_hash::FxHashMap;
 
-use super::routes::Routes;
+use super::routes::{Load, Routes};
 use super::{Activity, NONE, Scope, Side, Step, Transit};
-use crate::comm::{Buf, Envelope, Executor, Processor, Request, SendMode, Strand, Unmatched, Work};
+use crate::comm::{
+    Buf, Envelope, Executor, Fold, Processor, Request, SendMode, Space, Strand, Unmatched, Work,
+};
 use crate::engine::state::Engine;
 
 #[derive(Clone)]
@@ -35,6 +37,7 @@ struct Held {
 pub(super) struct Tracer {
     engine: Engine,
     scope: Scope,
+    fold: Fold,
     given_up: bool,
     strands: Vec<StrandLog>,
     /// By rank, from when each of its further tracks is free.
@@ -53,7 +56,7 @@ impl AsRef<Engine> for Tracer {
 }
 
 impl Tracer {
-    pub fn new(engine: Engine, scope: Scope) -> Tracer {
+    pub fn new(engine: Engine, scope: Scope, fold: Fold) -> Tracer {
         let main_strand = |rank| StrandLog {
             rank,
             track: 0,
@@ -72,7 +75,8 @@ impl Tracer {
             last_on_connection: FxHashMap::default(),
             steps: Vec::new(),
             transits: Vec::new(),
-            routes: Routes::default(),
+            routes: Routes::new(fold),
+            fold,
         }
     }
 
@@ -85,7 +89,7 @@ impl Tracer {
     }
 
     pub fn take(&mut self) -> (Vec<Step>, Vec<Transit>, FxHashMap<u32, f64>) {
-        let busy_links = take(&mut self.routes).busy_links();
+        let busy_links = self.routes.take_busy_links(&self.engine.costs);
         match self.given_up {
             true => (Vec::new(), Vec::new(), busy_links),
             false => (take(&mut self.steps), take(&mut self.transits), busy_links),
@@ -93,7 +97,7 @@ impl Tracer {
     }
 
     fn follows(&self, rank: Rank) -> bool {
-        !self.given_up && self.scope.rank.is_none_or(|only| only == rank)
+        !self.given_up && self.scope.rank.is_none_or(|only| only == self.fold.symmetry.representative(rank))
     }
 
     fn end_of(&self, step: u32) -> Option<Time> {
@@ -126,7 +130,8 @@ impl Tracer {
     }
 
     /// The position of the request's transit, which is new unless the other side was posted before.
-    fn hold(&mut self, request: Request, [from, to]: [Rank; 2], work: Option<bool>) -> u32 {
+    fn hold(&mut self, request: Request, ranks: [Rank; 2], work: Option<bool>) -> u32 {
+        let [from, to] = ranks.map(|rank| self.fold.symmetry.representative(rank));
         let number = Side::of(request).0;
         let held = self.held.entry(number).or_insert_with(|| {
             self.engine.messages[number].open_sides += 1;
@@ -144,6 +149,14 @@ impl Tracer {
         let (now, after) = (self.engine.now(strand), self.latest(strand));
         let transit = &mut self.transits[transit as usize];
         (transit.posted[side as usize], transit.posted_after[side as usize]) = (now, after);
+    }
+
+    fn resume(&mut self, strand: Strand) -> Strand {
+        let mut awaited = take(&mut self.strands[strand.0 as usize].awaited);
+        self.end_wait(strand, &awaited);
+        awaited.clear();
+        self.strands[strand.0 as usize].awaited = awaited;
+        strand
     }
 
     /// Goes through the requests of a wait that is over as the engine has: in the order of their ends.
@@ -197,9 +210,7 @@ impl Executor for Tracer {
         let request = self.engine.send(strand, envelope, data, mode, via);
         let (costs, bytes) = (&self.engine.costs, data.bytes());
         let transfer = Transfer { from, to, bytes, synchronous: mode == SendMode::Synchronous, via };
-        let route = self
-            .routes
-            .carry(costs, (costs.key(&transfer), via, ranks), bytes, |hops| costs.path(&transfer, hops));
+        let route = self.routes.carry(costs, costs.key(&transfer), Load::Message(transfer), bytes);
         if self.follows(from) || self.follows(to) {
             let number = self.hold(request, ranks, None);
             let ahead = self.last_on_connection.insert(envelope, number).unwrap_or(NONE);
@@ -240,9 +251,7 @@ impl Executor for Tracer {
             end,
         );
         let (Some(request), Some(key), costs) = (request, key, &self.engine.costs) else { return request };
-        let route = self
-            .routes
-            .carry(costs, (key, via, [rank; 2]), bytes, |hops| costs.work_path(rank, kind, via, hops));
+        let route = self.routes.carry(costs, key, Load::Work(rank, kind, via), bytes);
         if self.follows(rank) {
             let number = self.hold(request, [rank; 2], Some(reduces));
             let transit = &mut self.transits[number as usize];
@@ -252,11 +261,23 @@ impl Executor for Tracer {
         Some(request)
     }
 
+    fn allocate(&mut self, rank: Rank, scratch: Buf) {
+        self.engine.allocate(rank, scratch);
+    }
+
+    fn release(&mut self, rank: Rank, scratch: Space) {
+        self.engine.release(rank, scratch);
+    }
+
     fn wait_all(&mut self, strand: Strand, requests: &[Request]) -> bool {
         let over = self.engine.wait_all(strand, requests);
         match over {
             true => self.end_wait(strand, requests),
-            false => self.strands[strand.0 as usize].awaited.extend(requests),
+            // The number of a message that is not held may be another's by the time that the wait is over.
+            false => {
+                let held = requests.iter().filter(|&&request| self.held.contains_key(&Side::of(request).0));
+                self.strands[strand.0 as usize].awaited.extend(held);
+            }
         }
         over
     }
@@ -297,12 +318,11 @@ impl Executor for Tracer {
     }
 
     fn next_ready(&mut self) -> Option<Strand> {
-        let strand = self.engine.next_ready()?;
-        let mut awaited = take(&mut self.strands[strand.0 as usize].awaited);
-        self.end_wait(strand, &awaited);
-        awaited.clear();
-        self.strands[strand.0 as usize].awaited = awaited;
-        Some(strand)
+        self.engine.next_ready().map(|strand| self.resume(strand))
+    }
+
+    fn ready_now(&mut self) -> Option<Strand> {
+        self.engine.ready_now().map(|strand| self.resume(strand))
     }
 
     fn unmatched(&self) -> Vec<Unmatched> {
