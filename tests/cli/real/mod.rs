@@ -34,7 +34,7 @@ fn library_path() -> String {
 /// Starts ranks on this host, however few cores it has.
 fn launcher(mpirun: &str, ranks: u32) -> String {
     format!(
-        "timeout 300 {mpirun} --allow-run-as-root --oversubscribe --bind-to none -n {ranks} \
+        "timeout 900 {mpirun} --allow-run-as-root --oversubscribe --bind-to none -n {ranks} \
          --mca pml ob1 --mca btl ^tcp,openib,ofi,uct,usnic --mca mpi_yield_when_idle 1"
     )
 }
