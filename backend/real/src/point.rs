@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use collsim_models::{Buffers, Bytes, Cluster, Placement, Rank, Result};
-use collsim_scenarios::Case;
 use collsim_scenarios::validation::{Algorithms, Data, Job, Limits, Row};
+use collsim_scenarios::{Benchmark, Case};
 use collsim_sim::comm::{HazardKind, Sampling, alone};
 use collsim_sim::verify::{contributes, stretches};
 
@@ -65,6 +65,9 @@ impl<'a> Bench<'a> {
 
     /// Why this rank cannot make the call, and else what the library's model chooses for it.
     fn inspect(&self, case: &Case) -> Result<Result<String, String>> {
+        if let benchmark @ (Benchmark::OsuBw | Benchmark::OsuMultiLat) = case.setup.benchmark() {
+            return Ok(Err(format!("`validate` does not time calls as {benchmark} does")));
+        }
         let (rank, variant) = (self.team.rank, self.job.variant);
         let call = case.call.arguments(rank);
         let blocks = if call.collective.is_blockwise() { self.team.size.into() } else { 1 };

@@ -83,7 +83,7 @@ impl<'a> Stopwatch<'a> {
                 (sum, 2, |watch| watch.calls(1) * i64::from(watch.team.rank == 0))
             }
             Benchmark::Completion => return self.completions(repeats),
-            Benchmark::Osu => (sum, ranks, Self::after_barrier),
+            Benchmark::Osu | Benchmark::OsuBw | Benchmark::OsuMultiLat => (sum, ranks, Self::after_barrier),
             Benchmark::Imb => (i64::max, 1, Self::after_barrier),
             Benchmark::NcclTests => (sum, ranks * u64::from(NCCL_TESTS_CALLS), |watch| {
                 watch.team.max([]);
