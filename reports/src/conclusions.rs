@@ -130,13 +130,16 @@ fn against_first(variant: &[&Point], points: &[&Point]) -> Option<String> {
             .map(|&(point, factor)| (point, factor.powi(exponent)))
             .filter(|found| found.1 > EQUAL);
         let (point, factor) = beyond.clone().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        if compared.len() == 1 {
+            return Some(format!("{factor:.2}× {word}"));
+        }
         let place =
             if several_jobs { format!(" on {}", counted(point.nodes, "node")) } else { String::new() };
         let share = format!("{} of {}", beyond.count(), counted(compared.len() as u64, "point"));
         Some(format!("{word} at {share}, by up to {factor:.2}× ({}{place})", point.size))
     };
     let sides: Vec<String> = [side("faster", 1), side("slower", -1)].into_iter().flatten().collect();
-    let verdict = if sides.is_empty() { "within 2% everywhere".into() } else { sides.join(", and ") };
+    let verdict = if sides.is_empty() { "within 2%".into() } else { sides.join(", and ") };
     let Point { variant, operation, .. } = compared.first()?.0;
     Some(format!("Against “{}”, {operation} with “{variant}” is {verdict}.", points[0].variant))
 }

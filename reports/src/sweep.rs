@@ -5,7 +5,7 @@ use collsim_scenarios::diagnosis::Diagnosis;
 use collsim_scenarios::rules_diff::{DecisionMap, Row, Run};
 use collsim_scenarios::{Point, Results};
 
-use crate::plot::{Bar, BarPlot, Curve, CurvePlot, Measure, Sample, decision_map, rounded};
+use crate::plot::{Bar, BarPlot, Curve, CurvePlot, Figure, Measure, Sample, decision_map, rounded};
 use crate::report::Report;
 use crate::{
     Cell, Context, Format, OutputFolder, Table, conclusions, counted, grouped, link_use, percentiles,
@@ -182,17 +182,23 @@ fn algorithms(maps: &[DecisionMap]) -> Table {
     Table::new(["variant", "nodes", "from", "to", "algorithm"], rows)
 }
 
-/// For points of one size, of which curves would show little.
-fn bars(points: &[&Point]) -> BarPlot {
+/// Curves, or bars if there is only one size.
+fn figure(points: &[&Point], measure: Measure) -> Result<Figure> {
+    let as_curves @ CurvePlot { title, curves, .. } = &plot(points, measure);
     let bar =
-        |(label, series): (String, Vec<&Point>)| Some(Bar { label, lengths: vec![series[0].time?.as_us()] });
-    BarPlot {
-        title: format!("{}, {}", heading(points), points[0].size),
-        parts: vec!["time".into()],
-        bars: series(points).into_iter().filter_map(bar).collect(),
-        reach: 0.0,
-        unit: |microseconds| rounded(Time::from_us(microseconds)),
-    }
+        |curve: &Curve| Some(Bar { label: curve.label.clone(), lengths: vec![curve.samples.first()?.value] });
+    let (part, unit): (_, fn(f64) -> String) = match measure {
+        _ if !is_one_size(points) => return as_curves.figure(),
+        Measure::Time => ("time", |microseconds| rounded(Time::from_us(microseconds))),
+        _ => ("bus bandwidth", |gigabytes| format!("{:.1}", Rate::from_gb_per_s(gigabytes))),
+    };
+    let (title, bars) =
+        (format!("{title}: {part} at {}", points[0].size), curves.iter().filter_map(bar).collect());
+    BarPlot { title, parts: vec![part.into()], bars, reach: 0.0, unit }.figure()
+}
+
+fn is_one_size(points: &[&Point]) -> bool {
+    points.iter().all(|point| point.size == points[0].size)
 }
 
 /// Each variant's time against that of the first, on the same job and size.
@@ -225,7 +231,12 @@ fn decision_maps(points: &[&Point]) -> Vec<DecisionMap> {
         label: variant[0].variant.clone(),
         rows: series(&variant).into_iter().map(row).collect(),
     };
-    grouped(points, |point| &point.variant).into_iter().map(map).collect()
+    match Vec::from_iter(grouped(points, |point| &point.variant).into_iter().map(map)) {
+        maps if maps.len() > 1 && maps.iter().all(|map| map.rows == maps[0].rows) => {
+            vec![DecisionMap { label: "all variants".into(), rows: maps[0].rows.clone() }]
+        }
+        maps => maps,
+    }
 }
 
 /// Writes `results.csv`, the plots of each collective, and `report.html`.
@@ -242,15 +253,13 @@ pub fn write(
     for points in &collectives {
         let name = |plot: &str| format!("{}-{plot}", points[0].operation);
         report.page.heading(&heading(points));
-        let is_one_size = points.iter().all(|point| point.size == points[0].size);
-        let times = if is_one_size { bars(points).figure() } else { plot(points, Measure::Time).figure() };
-        report.figure(&name("latency"), times?);
+        report.figure(&name("latency"), figure(points, Measure::Time)?);
         let against_first = speed_ups(points);
-        if !is_one_size && against_first.curves.iter().any(|curve| !curve.samples.is_empty()) {
+        if !is_one_size(points) && against_first.curves.iter().any(|curve| !curve.samples.is_empty()) {
             report.figure(&name("speed-up"), against_first.figure()?);
         }
         if points.iter().any(|point| point.buffer > Bytes(0)) {
-            report.figure(&name("bandwidth"), plot(points, Measure::BusBandwidth).figure()?);
+            report.figure(&name("bandwidth"), figure(points, Measure::BusBandwidth)?);
         }
         for job in grouped(points, |point| point.nodes) {
             report.table(&format!("Times of {}", heading(&job)), &side_by_side(&job));

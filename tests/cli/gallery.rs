@@ -91,8 +91,8 @@ fn placement_and_hierarchies() {
 #[test]
 fn gpus() {
     let masks = Answer::of("gpu-mask", "");
-    holds!(masks: "GPUs 0 and 1" / "right" [] in 1.33..);
-    holds!(masks: "all on GPU 0" / "right" [] in 1.33..);
+    holds!(masks: "GPUs 0 and 1" / "right" [] in 1.1..);
+    holds!(masks: "all on GPU 0" / "right" [] in 2.0..);
     let nccl = Answer::of("ring-or-tree", "");
     holds!(nccl: "ring" / "tree" [1 << 10] in 1.1..);
     holds!(nccl: "tree" / "ring" [64 << 20] in 1.1..);

@@ -163,12 +163,12 @@ impl Program for Run<'_> {
         }
         let streams =
             (0..self.schedule.streams.len()).map(move |stream| Box::pin(self.stream(comm, stream)) as Task);
-        let strands = streams.chain([main]);
         if self.shares_processor() {
-            Box::pin(comm.together(strands))
-        } else {
-            Box::pin(comm.in_parallel(strands))
+            return Box::pin(comm.together(streams.chain([main])));
         }
+        // The main strand stays on the rank's own core, which is the one that system noise strikes.
+        let elsewhere: Task = Box::pin(async move { comm.in_parallel(streams).await });
+        Box::pin(comm.together([elsewhere, main]))
     }
 
     fn working_set(&self) -> Bytes {

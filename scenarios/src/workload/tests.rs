@@ -106,8 +106,13 @@ fn a_straggler_is_exposed_in_the_calls_of_the_others() {
         [slow.step.unwrap(), slow.compute].map(|time| time.as_us().round()),
         [7000.0 + 50.0 * 3002.0, 75_000.0]
     );
+    let steps = format!(r#"Start({SHIFT}), {steps}"#);
     // Noise takes a fifth of each core, so compute lasts a quarter longer.
-    let noisy = on_reference(&format!(r#"{PAIR}, noise: "20us every 100us", repeats: 3"#), &steps, false);
+    let noisy = on_reference(
+        &format!(r#"{PAIR}, noise: "20us every 100us", repeats: 3, progress: "thread""#),
+        &steps,
+        false,
+    );
     assert!((noisy.compute.as_us() / 62_500.0 - 1.0).abs() < 0.02 && noisy.shortcuts.is_empty(), "{noisy:?}");
     assert_eq!(noisy.percentiles.map(|all| (all.repeats, all.p50.time)), noisy.step.map(|step| (3, step)));
 }
