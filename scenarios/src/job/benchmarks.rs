@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use collsim_models::diagnostic::read_text;
 use collsim_models::{Buffers, Bytes, Diagnostic, Result};
 use collsim_sim::Collective::*;
 use collsim_sim::Operation;
-use collsim_sim::rules::mca::{ENV_PREFIX, read_script};
+use collsim_sim::rules::mca::ENV_PREFIX;
 
 use super::launch::Launch;
 use super::script::{Script, line};
-use super::{Job, Program, text};
+use super::{Job, Program};
 use crate::fields::{Datatype, List, Named};
 use crate::measurements::{NCCL_TESTS_PROGRAMS, stamp};
+use crate::validation::environment;
 use crate::{Benchmark, Case, Scenario, Setup};
 
 const MEASURE: &str = r#"# Takes a log's name, what is run, and srun's arguments. The log also gets the variables that it inherits.
@@ -33,7 +33,7 @@ impl Job {
         script.paragraph(MEASURE);
         let mut names = BTreeMap::<String, u32>::new();
         for launch in launches {
-            let variables = self.variables(launch.setup)?;
+            let variables = variables(launch.setup)?;
             let start = [self.step(launch), self.env(&variables), self.device_chooser(launch)?].concat();
             let doubles = |a: &Case, b: &Case| operation(a) == operation(b) && b.size.0 == 2 * a.size.0;
             for cases in launch.cases.chunk_by(doubles) {
@@ -77,29 +77,6 @@ impl Job {
             .map_or(Ok(()), |(_, what)| Err(cannot(program, &what)))
     }
 
-    /// All that the scenario sets, however it was given, with its files by their absolute paths.
-    fn variables(&self, setup: &Setup) -> Result<Vec<(String, String)>> {
-        let (scenario, mut all) = (&setup.scenario, BTreeMap::new());
-        for path in &scenario.env_files {
-            let script = read_script(&read_text(path)?, &scenario.env);
-            all.extend(script.environment.into_iter().map(|set| (set.name, set.value)));
-        }
-        all.extend(scenario.env.iter().cloned());
-        let prefix = if scenario.uses_nccl() { "" } else { ENV_PREFIX };
-        all.extend(
-            setup.library.values().into_iter().map(|(name, value)| (format!("{prefix}{name}"), value)),
-        );
-        for (name, value) in &mut all {
-            if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-                return Err(Diagnostic::error(format!("{name:?} cannot be the name of a variable")));
-            }
-            if name.to_lowercase().contains("_file") && self.folder.join(&*value).is_file() {
-                *value = text(&self.folder.join(&*value));
-            }
-        }
-        Ok(all.into_iter().collect())
-    }
-
     /// Words before the program that hand each rank the GPU that `collsim place` shows.
     fn device_chooser(&self, launch: &Launch) -> Result<Vec<String>> {
         let devices = launch.devices()?;
@@ -113,6 +90,17 @@ impl Job {
         let devices = devices.iter().map(usize::to_string).collect::<Vec<_>>().join(" ");
         let code = format!(r#"gpus=({devices}); {variable}=${{gpus[SLURM_LOCALID]}} exec "$@""#);
         Ok(["bash", "-c", &code, "-"].map(String::from).into())
+    }
+}
+
+fn variables(setup: &Setup) -> Result<Vec<(String, String)>> {
+    let all = environment(&setup.scenario, &*setup.library, &[])?;
+    match all
+        .keys()
+        .find(|name| name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
+    {
+        Some(name) => Err(Diagnostic::error(format!("{name:?} cannot be the name of a variable"))),
+        None => Ok(all.into_iter().collect()),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use collsim_models::diagnostic::{read_bytes, read_text};
 use collsim_models::{Diagnostic, Result};
-use collsim_sim::libraries::{self, Loaded};
+use collsim_sim::libraries::{self, Library, Loaded};
 use collsim_sim::rules::Release;
 use collsim_sim::rules::mca::{ENV_PREFIX, read_param_file, read_script};
 
@@ -111,14 +111,14 @@ fn imagined(scenario: &Scenario) -> Option<Diagnostic> {
 }
 
 /// The library's settings as variables. Files get their full paths, which hold in any folder.
-fn variables(scenario: &Scenario, loaded: &Loaded) -> BTreeMap<String, String> {
+fn variables(scenario: &Scenario, library: &dyn Library) -> BTreeMap<String, String> {
     let prefix = if scenario.uses_nccl() { "" } else { ENV_PREFIX };
     let variable = |(name, value): (String, String)| {
         let is_file = name.ends_with("_filename") || name.to_lowercase().ends_with("_file");
         let full_path = std::path::absolute(&value).ok().filter(|_| is_file);
         (format!("{prefix}{name}"), full_path.map_or(value, |path| path.display().to_string()))
     };
-    loaded.library.values().into_iter().map(variable).collect()
+    library.values().into_iter().map(variable).collect()
 }
 
 /// All that the scenario sets, be it for the library or for what lies beneath.
@@ -137,6 +137,15 @@ fn stated_variables(scenario: &Scenario, outside: &[(String, String)]) -> Result
     all.extend(scenario.env.iter().cloned());
     all.extend(scenario.mca.iter().map(|(name, value)| (format!("{ENV_PREFIX}{name}"), value.clone())));
     Ok(all)
+}
+
+/// What a process must find in its environment to run as the scenario says.
+pub(crate) fn environment(
+    scenario: &Scenario,
+    library: &dyn Library,
+    outside: &[(String, String)],
+) -> Result<BTreeMap<String, String>> {
+    Ok(stated_variables(scenario, outside)?.into_iter().chain(variables(scenario, library)).collect())
 }
 
 impl Variant {
@@ -162,8 +171,7 @@ impl Variant {
         }
         let is_modelled = is_generic || scenario.library_name() != "generic";
         let mut loaded = load(&scenario)?;
-        let mut environment = stated_variables(&scenario, &installed.environment)?;
-        environment.extend(variables(&scenario, &loaded));
+        let mut environment = environment(&scenario, &*loaded.library, &installed.environment)?;
         if is_installed && is_modelled {
             // What the launcher or the shell has set reaches the library too, unless the scenario says otherwise.
             let applies = |name: &str| {
@@ -191,7 +199,7 @@ impl Variant {
                 name.escape_debug()
             )));
         }
-        let mut settings = variables(&scenario, &loaded);
+        let mut settings = variables(&scenario, &*loaded.library);
         settings.retain(|name, _| steers_collectives(name));
         let library = if is_modelled { scenario.library_name() } else { installed.mpi_name() };
         let diagnostics = loaded.diagnostics.into_iter().chain(imagined(&scenario)).collect();
