@@ -32,6 +32,9 @@ pub struct Tune {
     /// Also use algorithms that are wrong for non-commutative operations
     #[arg(long)]
     commutative_only: bool,
+    /// Also tune gather and scatter by size, which hangs a program that passes 0 for a send count that MPI ignores
+    #[arg(long)]
+    full_counts: bool,
     /// The least gain, in percent, for which a default is changed
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = clap::value_parser!(u16).range(..=1000))]
     margin: u16,
@@ -44,9 +47,12 @@ pub struct Tune {
     /// A benchmark log, whose times replace the predictions for its calls
     #[arg(long, value_name = "LOG")]
     measured: Vec<PathBuf>,
-    /// Other numbers of ranks per node with which no call may get slower
+    /// Other numbers of ranks per node with which no call may get slower [default: a sample of smaller ones]
     #[arg(long, value_name = "P[,P..]")]
     guard_ppn: Option<List<u32>>,
+    /// Make the files for the given jobs alone, whatever they do to others
+    #[arg(long, conflicts_with = "guard_ppn")]
+    these_jobs_only: bool,
     /// Try every value of every knob on every call
     #[arg(long)]
     thorough: bool,
@@ -74,10 +80,12 @@ impl Tune {
         let inputs = sources([&scenario]);
         let options = Options {
             commutative_only: self.commutative_only,
+            full_counts: self.full_counts,
             margin: f64::from(self.margin) / 100.0,
             thorough: self.thorough,
             work_limit: self.work_limit,
             other_ppn: self.guard_ppn.map_or(Vec::new(), |List(ppn)| ppn),
+            these_jobs_only: self.these_jobs_only,
             mix: self.mix,
             communicator: self.communicator,
             measured: self.measured,

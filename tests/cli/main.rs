@@ -13,6 +13,7 @@ mod robustness;
 mod rules;
 mod simulation;
 mod tune;
+mod tune_quality;
 mod tune_real_mpi;
 mod what_if;
 mod workloads;

@@ -1,5 +1,8 @@
 //! `collsim tune`, judged by what the other commands make of its files.
 
+use collsim_sim::Collective::{Allgather, Gather, Scatter};
+use collsim_sim::rules::Reading;
+use collsim_sim::rules::tuned::{Distribution, TunedRules};
 use serde_json::Value;
 
 use crate::Folder;
@@ -61,27 +64,58 @@ fn the_reported_times_are_those_of_the_written_files() {
 }
 
 #[test]
-fn no_forced_algorithm_is_2_percent_faster() {
+fn fuller_nodes_are_guarded_on_request() {
     let folder = folder();
-    let calls = format!("{JOB} --nodes 4 --collective bcast --sizes 64:1M");
-    let tuned = column(&folder.json(&format!("tune {calls} --margin 0 --out out")), "time_us");
-    for route in
-        ["coll_han_priority 0", "coll_han_use_bcast_algorithm simple", "coll_han_use_bcast_algorithm intra"]
-    {
-        for (algorithm, segment) in
-            (1..=9).flat_map(|algorithm| [0, 4096, 65536].map(|segment| (algorithm, segment)))
-        {
-            let forced = format!(
-                "--mca {route} --mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_bcast_algorithm {algorithm} \
-                 --mca coll_tuned_bcast_algorithm_segmentsize {segment}"
-            );
-            let rival = times(&folder, &format!("{calls} {forced}"));
-            assert!(
-                tuned.iter().zip(&rival).all(|(tuned, rival)| *tuned <= 1.02 * rival),
-                "{forced}: {tuned:?} {rival:?}"
-            );
-        }
-    }
+    let calls = "--collective allreduce,bcast,alltoall --sizes 16:256K";
+    let worst_loss = |flags: &str| {
+        folder.output(&format!("tune {JOB} --nodes 4 {calls} {flags} --out out"));
+        let full = format!("--machine m.ron --nodes 1,2 --ppn 8 {calls}");
+        let (before, after) =
+            (times(&folder, &full), times(&folder, &format!("{full} --env-file out/env.sh")));
+        before.iter().zip(after).map(|(before, after)| after / before).fold(0.0, f64::max)
+    };
+    assert!(worst_loss("") > 1.2);
+    assert!(worst_loss("--guard-ppn 8") < 1.05);
+}
+
+#[test]
+fn ranks_that_pass_no_send_count_choose_as_the_others_do() {
+    let folder = folder();
+    // Scatter is binomial below 1 KiB, and linear from there on.
+    folder.write("site.conf", "1\n15 1\n1 2\n0 2 0 0\n1024 1 0 0\n");
+    let depends_on_size = |flags: &str| {
+        let calls = "--collective gather,scatter,allgather --sizes 8:1M";
+        folder.output(&format!("tune {JOB} --nodes 4,6 {calls} {flags} --out out"));
+        let file = folder.path().join("out/tuned-rules.conf");
+        let rules = Reading::of_file(&file, "5.0.11".parse().unwrap(), TunedRules::read).rules.unwrap();
+        let algorithm = |collective, ranks, bytes| {
+            rules.find(collective, ranks, Distribution::Any, bytes).map_or(0, |rule| rule.choice.algorithm)
+        };
+        assert!((2..30).all(|ranks| algorithm(Allgather, ranks, 0) == 0));
+        let differs = |collective, ranks| {
+            (0..40).any(|power| algorithm(collective, ranks, 1 << power) != algorithm(collective, ranks, 0))
+        };
+        (2..30).any(|ranks| differs(Gather, ranks) || differs(Scatter, ranks))
+    };
+    assert!(!depends_on_size("") && !depends_on_size("--tuned-rules site.conf"));
+    assert!(depends_on_size("--full-counts"));
+}
+
+#[test]
+fn a_parameter_that_slows_other_jobs_is_named_and_not_written() {
+    let folder = folder();
+    // On two ranks, recursive doubling only adds a message and a copy to the chain.
+    let tune = |flags: &str| {
+        let run =
+            folder.run(&format!("tune {JOB} --nodes 8 --collective iscan --sizes 8:1M {flags} --out out"));
+        let parameter = "iscan_algorithm=2";
+        (
+            folder.read("out/env.sh").contains(parameter),
+            run.stderr.contains(&format!("{parameter} is not written")),
+        )
+    };
+    assert_eq!(tune(""), (false, true));
+    assert_eq!(tune("--these-jobs-only"), (true, false));
 }
 
 #[test]

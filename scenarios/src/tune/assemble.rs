@@ -112,9 +112,9 @@ impl Ledger<'_> {
             }
             let probe = Probe { size, ..above };
             let start = self.bench.look(self.bench.start, probe)?;
-            let (seen, ratio) = self.bench.try_out(&early, probe, &start)?;
+            let (seen, ratio) = self.bench.try_out(&early, probe, &start, 1.0)?;
             if ratio * self.margin <= 1.0
-                && ratio * TIE * TIE < self.bench.try_out(&self.config, probe, &start)?.1
+                && ratio * TIE * TIE < self.bench.try_out(&self.config, probe, &start, TIE * TIE)?.1
             {
                 (high, found) = (size, Some((probe, recipe.clone(), seen.lookups)));
             } else {

@@ -12,12 +12,13 @@ use collsim_sim::Operation;
 use collsim_sim::comm::{Collectives, Counts, Detail, Record, WorldCall};
 use collsim_sim::engine::{self, Load};
 use collsim_sim::libraries::{self, Library};
+use serde::{Deserialize, Serialize};
 
-use super::config::{Config, Lookup};
-use super::jobs::{Job, Role};
+use super::config::{CollectiveSet, Config, Lookup};
+use super::jobs::{FEW_RANKS, Job, Role};
 use super::spaces::Space;
 use crate::journal::{Journal, digest};
-use crate::{Case, Effort, Setup};
+use crate::{Benchmark, Case, Effort, Setup};
 
 /// The widest element in common use.
 pub const WIDE_ELEMENT: u32 = 8;
@@ -27,8 +28,19 @@ pub const WIDE_ELEMENT: u32 = 8;
 const SHORT_MESSAGE: u64 = 8 << 10;
 const CROWDING: u64 = 32;
 
+/// Back-to-back calls with a root overlap, so ten times as many are simulated as of the others.
+const CALLS_THAT_RUN_AHEAD: u64 = 10;
+
+/// A call with more than this share of the work limit is simulated only where something may come of it.
+const COSTLY_SHARE: u64 = 10;
+
 /// During the search, a pipeline of over twice this many segments is timed with this many and with half.
 const PIPELINE_SEGMENTS: u64 = 16;
+
+/// With buffers beyond any cache, and blocks beyond any protocol's threshold, the time of an algorithm is a
+/// straight line in the size. The search draws that line from this size and four times it.
+const LONG_BUFFER: u64 = 64 << 20;
+const LONG_BLOCK: u64 = 256 << 10;
 
 /// One call on one job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,11 +60,22 @@ pub struct Seen {
     /// Of the algorithms alone.
     pub algorithms: u64,
     pub lookups: Vec<Lookup>,
+    /// The call's own and those that it is built from.
+    pub collectives: CollectiveSet,
     /// The segment size, if the whole call is a pipeline of like steps.
     segment: Option<u64>,
+    /// Of the rules and rows of tables that chose its algorithms.
+    grounds: u64,
     is_hazard: bool,
     /// Messages of a shortened run, if every rank sent as many as the first.
     work: u64,
+}
+
+/// What a simulation has found, in picoseconds.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Known {
+    Time(u64),
+    Above(u64),
 }
 
 pub struct Bench<'t> {
@@ -61,8 +84,8 @@ pub struct Bench<'t> {
     /// The starting configuration.
     pub start: &'t Setup,
     pub effort: &'t Effort,
-    /// Picoseconds, by print.
-    pub journal: Journal<u64>,
+    /// By print.
+    pub journal: Journal<Known>,
     /// Of everything but the probe and the configuration that a time depends on.
     pub context: u64,
     /// A simulation with more messages, once its loops are shortened, is not run.
@@ -128,7 +151,14 @@ impl Bench<'_> {
             print: digest((place, probe.operation, probe.wide, probe.size, algorithms, traffic)),
             algorithms,
             lookups: self.space.lookups(&record, job),
+            collectives: record
+                .decisions
+                .iter()
+                .map(|it| it.choice.operation.collective)
+                .chain([probe.operation.collective])
+                .collect(),
             segment: self.space.segment(&record),
+            grounds: digest(Vec::from_iter(record.decisions.iter().map(|decision| &decision.reason))),
             is_hazard: !record.hazards.is_empty(),
             work: record.messages * u64::from(job.ranks()),
         };
@@ -139,69 +169,97 @@ impl Bench<'_> {
     pub fn is_within(&self, limit: u64, setup: &Setup, probe: Probe, seen: &Seen) -> Result<bool> {
         let is_exchange = matches!(probe.operation.collective, Alltoall | Alltoallv | Allgather);
         let crowding = if is_exchange && probe.size > SHORT_MESSAGE { CROWDING } else { 1 };
-        if seen.work * crowding <= limit {
+        let runs_ahead =
+            self.start.benchmark() == Benchmark::NcclTests && probe.operation.collective.is_rooted();
+        let limit = if runs_ahead { limit / CALLS_THAT_RUN_AHEAD } else { limit };
+        // The root of NCCL's reduce sends nothing.
+        let work = if runs_ahead && seen.work == 0 { u64::MAX } else { seen.work };
+        if work.saturating_mul(crowding) <= limit {
             return Ok(true);
         }
         let Load { sampled_messages, open_messages, .. } =
             engine::estimate(&*self.open(setup, probe.job)?, &self.call(probe)?);
         let open_per_rank = open_messages / f64::from(self.jobs[probe.job].ranks());
-        Ok(sampled_messages.min(seen.work as f64) * open_per_rank.clamp(1.0, crowding as f64) <= limit as f64)
+        Ok(sampled_messages.min(work as f64) * open_per_rank.clamp(1.0, crowding as f64) <= limit as f64)
+    }
+
+    /// Whether the starting configuration is slow to simulate on this call.
+    pub fn is_costly(&self, probe: Probe, start: &Seen) -> Result<bool> {
+        Ok(!self.is_within(self.work_limit / COSTLY_SHARE, self.start, probe, start)?)
     }
 
     /// `None` if the call is a hazard, or too large to simulate.
     pub fn time(&self, setup: &Setup, probe: Probe, seen: &Seen) -> Result<Option<Time>> {
-        if seen.is_hazard {
-            return Ok(None);
-        }
-        if let Some(&time) = self.measured.get(&seen.print) {
-            return Ok(Some(time));
-        }
-        if !self.is_within(self.work_limit, setup, probe, seen)? {
-            return Ok(None);
-        }
-        let time = match self.journal.get(seen.print) {
-            Some(time) => Time(time),
-            None => self.simulate(setup, probe, seen)?,
-        };
-        Ok(Some(time).filter(|&time| time != Time::NEVER))
+        self.time_up_to(Time::NEVER, setup, probe, seen)
     }
 
-    fn simulate(&self, setup: &Setup, probe: Probe, seen: &Seen) -> Result<Time> {
+    /// Also `None` if the call takes longer than `limit`, whether or not the journal knows by how much.
+    fn time_up_to(&self, limit: Time, setup: &Setup, probe: Probe, seen: &Seen) -> Result<Option<Time>> {
+        let time = match self.measured.get(&seen.print) {
+            _ if seen.is_hazard => Time::NEVER,
+            Some(&time) => time,
+            None if !self.is_within(self.work_limit, setup, probe, seen)? => Time::NEVER,
+            None => match self.journal.get(seen.print) {
+                Some(Known::Time(time)) => Time(time),
+                Some(Known::Above(least)) if Time(least) >= limit => Time::NEVER,
+                _ => self.simulate(limit, setup, probe, seen)?,
+            },
+        };
+        Ok(Some(time).filter(|&time| time != Time::NEVER && time <= limit))
+    }
+
+    fn simulate(&self, limit: Time, setup: &Setup, probe: Probe, seen: &Seen) -> Result<Time> {
         let cluster = Arc::clone(&self.jobs[probe.job].cluster);
         let case = Case { setup, cluster, size: Bytes(probe.size), call: self.call(probe)? };
-        let point = case.check_size(self.effort).and_then(|()| case.predict(self.effort, Detail::Summary));
+        let effort = Effort { give_up_after: (limit != Time::NEVER).then_some(limit), ..self.effort.clone() };
+        let point = case.check_size(&effort).and_then(|()| case.predict(&effort, Detail::Summary));
         self.check_interrupt()?;
         // A candidate that cannot be simulated is not chosen.
         let sound = point.ok().filter(|point| point.record.hazards.is_empty());
+        let gave_up = sound.as_ref().is_some_and(|point| point.gave_up);
         let time = sound.and_then(|point| point.time).unwrap_or(Time::NEVER);
-        self.journal.insert(seen.print, time.0)?;
+        self.journal.insert(seen.print, if gave_up { Known::Above(limit.0) } else { Known::Time(time.0) })?;
         (self.progress)();
         Ok(time)
     }
 
-    /// The same, but a long pipeline's time is drawn from two shorter ones.
-    fn rough_time(&self, setup: &Setup, probe: Probe, seen: &Seen) -> Result<Option<Time>> {
-        let is_long = |segment: &u64| probe.size > 2 * PIPELINE_SEGMENTS * segment;
-        let is_plain = !seen.is_hazard && !self.effort.exact && !self.measured.contains_key(&seen.print);
-        let Some(segment) = seen.segment.filter(is_long).filter(|_| is_plain) else {
-            return self.time(setup, probe, seen);
-        };
-        let sizes = [PIPELINE_SEGMENTS / 2 * segment, PIPELINE_SEGMENTS * segment];
-        let mut times = Vec::new();
-        for shorter in sizes.map(|size| Probe { size, ..probe }) {
-            let alike = self.look(setup, shorter)?;
-            if alike.segment != seen.segment || self.measured.contains_key(&alike.print) {
-                return self.time(setup, probe, seen);
-            }
-            times.extend(self.time(setup, shorter, &alike)?);
+    /// Two smaller sizes from whose times that of a long call may follow.
+    fn anchors(&self, probe: Probe, seen: &Seen) -> Option<[u64; 2]> {
+        let ranks = self.jobs[probe.job].ranks();
+        if let Some(segment) = seen.segment {
+            let sizes = [PIPELINE_SEGMENTS / 2 * segment, PIPELINE_SEGMENTS * segment];
+            return (probe.size > 2 * sizes[1]).then_some(sizes);
         }
-        let [short, long] = times[..] else { return Ok(None) };
+        let blocks = if probe.operation.collective.is_blockwise() { ranks.next_power_of_two() } else { 1 };
+        let size = (LONG_BUFFER / u64::from(blocks)).max(LONG_BLOCK);
+        (ranks > FEW_RANKS / 4 && probe.size > 4 * size).then_some([size, 4 * size])
+    }
+
+    /// The same, but a long call's time is drawn from two shorter ones that run alike.
+    fn rough_time(&self, limit: Time, setup: &Setup, probe: Probe, seen: &Seen) -> Result<Option<Time>> {
+        let is_plain = !seen.is_hazard && !self.effort.exact && !self.measured.contains_key(&seen.print);
+        let Some(sizes) = self.anchors(probe, seen).filter(|_| is_plain) else {
+            return self.time_up_to(limit, setup, probe, seen);
+        };
+        let [short, long] = sizes.map(|size| Probe { size, ..probe });
+        let alike = [self.look(setup, short)?, self.look(setup, long)?];
+        let is_alike = |other: &Seen| {
+            other.segment == seen.segment
+                && (seen.segment.is_some() || (other.grounds, other.work) == (seen.grounds, seen.work))
+                && !self.measured.contains_key(&other.print)
+        };
+        if !alike.iter().all(is_alike) {
+            return self.time_up_to(limit, setup, probe, seen);
+        }
+        let times = (self.time(setup, short, &alike[0])?, self.time(setup, long, &alike[1])?);
+        let (Some(short), Some(long)) = times else { return Ok(None) };
         let steps = (probe.size - sizes[1]) as f64 / (sizes[1] - sizes[0]) as f64;
         Ok(Some(long + Time::from_ps((long - short).0 as f64 * steps)))
     }
 
-    /// The time of `seen` over that of the starting configuration; infinite if either is not known.
-    pub fn ratio(&self, setup: &Setup, probe: Probe, seen: &Seen, start: &Seen) -> Result<f64> {
+    /// The time of `seen` over that of the starting configuration. Infinite if either is not known; and it may
+    /// be if it is above `worst`.
+    pub fn ratio(&self, setup: &Setup, probe: Probe, [start, seen]: [&Seen; 2], worst: f64) -> Result<f64> {
         if seen.print == start.print {
             return Ok(1.0);
         }
@@ -211,16 +269,20 @@ impl Bench<'_> {
         {
             return Ok(f64::INFINITY);
         }
-        let Some(before) = self.rough_time(self.start, probe, start)? else { return Ok(f64::INFINITY) };
-        let after = self.rough_time(setup, probe, seen)?;
+        let Some(before) = self.rough_time(Time::NEVER, self.start, probe, start)? else {
+            return Ok(f64::INFINITY);
+        };
+        let limit =
+            if worst.is_finite() { Time::from_ps(before.0.max(1) as f64 * worst) } else { Time::NEVER };
+        let after = self.rough_time(limit, setup, probe, seen)?;
         Ok(after.map_or(f64::INFINITY, |after| after.0.max(1) as f64 / before.0.max(1) as f64))
     }
 
-    /// What `config` decides for a probe, and the ratio of its time.
-    pub fn try_out(&self, config: &Config, probe: Probe, start: &Seen) -> Result<(Seen, f64)> {
+    /// What `config` decides for a probe, and the [ratio](Self::ratio) of its time.
+    pub fn try_out(&self, config: &Config, probe: Probe, start: &Seen, worst: f64) -> Result<(Seen, f64)> {
         let setup = self.load(config, probe.job)?;
         let seen = self.look(&setup, probe)?;
-        let ratio = self.ratio(&setup, probe, &seen, start)?;
+        let ratio = self.ratio(&setup, probe, [start, &seen], worst)?;
         Ok((seen, ratio))
     }
 }

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use collsim_models::GpuProtocol;
-use collsim_sim::Collective;
 use collsim_sim::rules::{Span, han, nccl, tuned};
+use collsim_sim::{Collective, Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum File {
@@ -52,6 +52,27 @@ impl Lookup {
             Some(0..16) => Span::until(0, Some(16)),
             Some(bytes) => Span::until(1 << bytes.ilog2(), 2u64.checked_pow(bytes.ilog2() + 1)),
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CollectiveSet(u32);
+
+impl CollectiveSet {
+    const ALL: CollectiveSet = CollectiveSet(u32::MAX);
+
+    pub fn meets(self, other: CollectiveSet) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub fn with(self, other: CollectiveSet) -> CollectiveSet {
+        CollectiveSet(self.0 | other.0)
+    }
+}
+
+impl FromIterator<Collective> for CollectiveSet {
+    fn from_iter<I: IntoIterator<Item = Collective>>(collectives: I) -> CollectiveSet {
+        CollectiveSet(collectives.into_iter().fold(0, |bits, collective| bits | 1 << collective as u32))
     }
 }
 
@@ -156,6 +177,17 @@ impl Config {
     pub fn changed_blocks(&self, other: &Config) -> BTreeSet<Key> {
         let keys = self.blocks.keys().chain(other.blocks.keys());
         keys.filter(|key| self.blocks.get(key) != other.blocks.get(key)).copied().collect()
+    }
+
+    /// Those on which the parameters that differ act. A parameter that names no collective acts on all.
+    pub fn changed_collectives(&self, other: &Config) -> CollectiveSet {
+        let names = self.parameters.keys().chain(other.parameters.keys());
+        let changed = names.filter(|&name| self.parameters.get(name) != other.parameters.get(name));
+        let named = |name: &String| {
+            let operation = name.split('_').find_map(|word| word.parse::<Operation>().ok());
+            operation.map_or(CollectiveSet::ALL, |operation| [operation.collective].into_iter().collect())
+        };
+        changed.map(named).fold(CollectiveSet::default(), CollectiveSet::with)
     }
 
     /// One file's blocks for one collective, by ascending band.

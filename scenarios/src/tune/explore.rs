@@ -17,6 +17,12 @@ const PROMISING: f64 = 1.35;
 /// A component this much slower than the best is not worth tuning from within.
 const HOPELESS: f64 = 2.5;
 
+/// Where no smaller job or size gains this much, a call that is slow to simulate is left alone.
+const NOTABLE_GAIN: f64 = 1.04;
+
+/// Up to this size, even the shortest segments and the fewest channels are quick to simulate.
+const SHORT_CALL: u64 = 1 << 20;
+
 /// Beyond a buffer of this size, the order of the recipes no longer changes.
 const HUGE_BUFFER: u64 = 1 << 30;
 
@@ -41,9 +47,15 @@ pub struct Field {
     pub probe: Probe,
     pub start: Seen,
     pub tried: Vec<Tried>,
+    /// A simulation is given up once it is this much slower than the best.
+    pub leeway: f64,
 }
 
 impl Field {
+    fn has_gain(&self) -> bool {
+        self.tried[0].ratio * NOTABLE_GAIN < 1.0
+    }
+
     fn best_with(&self, top: Option<Choice>) -> Option<&Tried> {
         self.tried.iter().find(|tried| tried.top() == top)
     }
@@ -95,8 +107,10 @@ impl Explorer<'_> {
         if let Some(known) = field.tried.iter().find(|tried| tried.recipe == recipe) {
             return Ok(known.ratio);
         }
-        let (seen, ratio) =
-            self.bench.try_out(&self.applied(&recipe, field.probe.job), field.probe, &field.start)?;
+        // What beats the start may be needed when better recipes hurt other calls.
+        let worst = field.tried.first().map_or(f64::INFINITY, |best| (field.leeway * best.ratio).max(1.0));
+        let config = self.applied(&recipe, field.probe.job);
+        let (seen, ratio) = self.bench.try_out(&config, field.probe, &field.start, worst)?;
         let position = field.tried.partition_point(|tried| tried.ratio <= ratio);
         field.tried.insert(position, Tried { recipe, ratio, seen });
         Ok(ratio)
@@ -116,15 +130,25 @@ impl Explorer<'_> {
                 {
                     (false, false, 1)
                 }
-                _ if ranks <= FEW_RANKS / 4 => (true, true, 4),
-                _ if ranks <= FEW_RANKS || smaller.is_empty() => (position % 3 == 0, true, 3),
+                _ if ranks <= FEW_RANKS / 2 || (ranks <= FEW_RANKS && smaller.is_empty()) => (true, true, 4),
+                _ if ranks <= FEW_RANKS || smaller.is_empty() => {
+                    ((probes.len() - 1 - position).is_multiple_of(3) || position == 0, true, 3)
+                }
                 _ if ranks <= 4 * FEW_RANKS => (false, position % 2 == 0, 2),
                 _ => (false, position % 4 == 0, 2 - position % 2),
             };
-            let mut field =
-                Field { probe, start: self.bench.look(self.bench.start, probe)?, tried: Vec::new() };
+            let leeway = match sweeps {
+                _ if self.thorough => f64::INFINITY,
+                true => HOPELESS,
+                false => PROMISING,
+            };
+            let start = self.bench.look(self.bench.start, probe)?;
+            let mut field = Field { probe, start, tried: Vec::new(), leeway };
             self.attempt(&mut field, Recipe::new())?;
-            if is_stuck {
+            let mut nearby =
+                smaller.iter().take(position + 2).skip(position.saturating_sub(3)).chain(fields.last());
+            let has_prospects = self.thorough || smaller.is_empty() || nearby.any(Field::has_gain);
+            if is_stuck || (!has_prospects && self.bench.is_costly(probe, &field.start)?) {
                 fields.push(field);
                 continue;
             }
@@ -211,11 +235,15 @@ impl Explorer<'_> {
 
     /// Tries every algorithm for one knob, and the segment sizes of the best few.
     fn turn(&self, field: &mut Field, recipe: Recipe, lookup: &Lookup) -> Result<Recipe> {
+        let is_quick = lookup.ranks <= FEW_RANKS / 2 && field.probe.size <= SHORT_CALL;
         let mut entrants = Vec::new();
         for ladder in self.bench.space.options(lookup) {
             let rungs = ladder.iter().enumerate();
             let rungs = rungs.filter(|&(rung, _)| {
-                self.thorough || rung == ladder.len() - 1 || rung == (ladder.len() - 1) / 2
+                self.thorough
+                    || rung == ladder.len() - 1
+                    || rung == (ladder.len() - 1) / 2
+                    || (rung == 0 && is_quick)
             });
             let rungs = rungs.map(|(_, &choice)| with(&recipe, lookup.knob, choice)).collect();
             entrants.extend(self.fastest(field, rungs)?);
@@ -255,6 +283,10 @@ impl Explorer<'_> {
             for &rung in rungs {
                 let next = with(&recipe, knob, rung);
                 let ratio = self.attempt(field, next.clone())?;
+                // A short call may use fewer channels or segments than it is allowed, on several rungs in a row.
+                if ratio == held {
+                    continue;
+                }
                 if ratio * TIE.sqrt() >= held {
                     break;
                 }

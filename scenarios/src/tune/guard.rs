@@ -13,8 +13,8 @@ use collsim_sim::{Collective, Operation};
 use rayon::prelude::*;
 
 use super::bench::{Probe, Seen, WIDE_ELEMENT};
-use super::config::{Config, File, Key, Lookup};
-use super::jobs::{FEW_RANKS, PERTURBATION, Role};
+use super::config::{CollectiveSet, Config, File, Key, Lookup};
+use super::jobs::{FEW_RANKS, Job, PERTURBATION, Role};
 use super::ledger::{Entry, Ledger, Proposal};
 use crate::Setup;
 
@@ -22,16 +22,34 @@ use crate::Setup;
 const COMFORTABLE: f64 = 1.25;
 /// Unless they are further apart than this factor.
 const WIDEST_GAP: u64 = 1024;
-/// Sizes nearer than this factor have none simulated between them, on small jobs and on large ones.
+/// Sizes nearer than this factor have none simulated between them, on small jobs and on large ones. On small
+/// ones, they have if an end gains less than [`SLIM`].
 const NARROWEST_GAPS: [u64; 2] = [2, 8];
+const SLIM: f64 = 1.1;
+
+/// Algorithms for a power of two of ranks take up to this much longer when they must fold others in.
+const FOLDING_IN: f64 = 2.0;
 
 /// One collective on one job, over all sizes.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Line {
     probes: Vec<Probe>,
     start: Vec<Seen>,
     /// The blocks that its calls read when it was last checked.
     read: BTreeSet<Key>,
+    /// And the collectives that they were built from.
+    collectives: CollectiveSet,
+    is_stale: bool,
+}
+
+impl Line {
+    fn note(&mut self, config: &Config, seen: &[Seen]) {
+        let lookups = seen.iter().flat_map(|seen| &seen.lookups);
+        self.read = lookups.map(|lookup| config.key(lookup.knob, lookup.ranks)).collect();
+        self.collectives =
+            seen.iter().map(|seen| seen.collectives).fold(Default::default(), CollectiveSet::with);
+        self.is_stale = false;
+    }
 }
 
 #[derive(Clone)]
@@ -40,11 +58,18 @@ pub struct Guards {
     checked: Config,
 }
 
-/// Each doubling from the least size to beyond the largest, with a size just above it and one just below.
+/// Each doubling from the least size to beyond the largest, with a size just above it, one just below
+/// and one halfway.
 fn sizes(tuned: &[u64], element: u64) -> Vec<u64> {
     let (least, largest) = (tuned[0].max(2).ilog2() - 1, tuned[tuned.len() - 1].max(1).ilog2() + 2);
-    let around =
-        |size: u64| [size, size + (size / 32).max(element), 2 * size - (size / 32).max(element).min(size)];
+    let around = |size: u64| {
+        [
+            size,
+            size + (size / 32).max(element),
+            size + size / 2,
+            2 * size - (size / 32).max(element).min(size),
+        ]
+    };
     let all = (least..=largest).flat_map(|power| around(1 << power)).chain(tuned.iter().copied());
     BTreeSet::from_iter(all.map(|size| size.next_multiple_of(element))).into_iter().collect()
 }
@@ -71,7 +96,9 @@ impl Guards {
         lines.retain(|probes| !probes.is_empty());
         let line = |probes: Vec<Probe>| {
             let start = ledger.look_along(bench.start, &probes)?;
-            Ok(Line { read: blocks_read(&ledger.config, &start), start, probes })
+            let mut line = Line { probes, ..Line::default() };
+            line.note(&ledger.config, &start);
+            Ok(Line { start, ..line })
         };
         Ok(Guards {
             lines: lines.into_par_iter().map(line).collect::<Result<_>>()?,
@@ -79,34 +106,39 @@ impl Guards {
         })
     }
 
-    /// Mends the rules until no call loses. Returns false if parameters cause a loss that no rule undoes.
-    pub fn enforce(&mut self, ledger: &mut Ledger) -> Result<bool> {
+    /// Mends the rules until no call loses, or returns one whose loss is due to parameters. Small jobs come
+    /// first, as what they take back needs no check on the large ones.
+    pub fn enforce(&mut self, ledger: &mut Ledger) -> Result<Option<Probe>> {
+        let jobs = ledger.bench.jobs;
+        let is_large = |line: &Line| jobs[line.probes[0].job].ranks() > FEW_RANKS;
         loop {
             let changed = self.checked.changed_blocks(&ledger.config);
-            let everything = self.checked.parameters != ledger.config.parameters;
-            let stale =
-                self.lines.par_iter_mut().filter(|line| everything || !line.read.is_disjoint(&changed));
-            let found: Vec<_> = stale.map(|line| ledger.check(line)).collect::<Result<_>>()?;
+            let reached = self.checked.changed_collectives(&ledger.config);
+            for line in &mut self.lines {
+                line.is_stale |= line.collectives.meets(reached) || !line.read.is_disjoint(&changed);
+            }
+            let only_small = self.lines.iter().any(|line| line.is_stale && !is_large(line));
+            let lines = self.lines.par_iter_mut().with_max_len(1);
+            let due = lines.filter(|line| line.is_stale && !(only_small && is_large(line)));
+            let found: Vec<_> = due.map(|line| ledger.check(line)).collect::<Result<_>>()?;
             for (probe, entry) in found.into_iter().flatten() {
                 ledger.entries.entry(probe).or_insert(entry);
             }
-            ledger.watch_perturbed()?;
+            if !only_small {
+                ledger.watch_perturbed()?;
+            }
             self.checked = ledger.config.clone();
             let watched: Vec<Probe> = ledger.entries.keys().copied().collect();
             for probe in watched {
                 if !ledger.mend(probe)? {
-                    return Ok(false);
+                    return Ok(Some(probe));
                 }
             }
-            if self.checked == ledger.config {
-                return Ok(true);
+            if self.checked == ledger.config && !only_small {
+                return Ok(None);
             }
         }
     }
-}
-
-fn blocks_read(config: &Config, seen: &[Seen]) -> BTreeSet<Key> {
-    seen.iter().flat_map(|seen| &seen.lookups).map(|lookup| config.key(lookup.knob, lookup.ranks)).collect()
 }
 
 impl Ledger<'_> {
@@ -115,37 +147,68 @@ impl Ledger<'_> {
         probes.iter().map(|&probe| Ok(self.bench.look_in(&*library, probe)?.0)).collect()
     }
 
+    /// Whether two calls have the same algorithms, both at the start and now.
+    fn run_alike(&self, one: [&Seen; 2], other: [&Seen; 2]) -> bool {
+        let answers = |seen: &Seen| {
+            let mut answers: Vec<_> = seen.lookups.iter().map(|lookup| self.config.answer(lookup)).collect();
+            answers.dedup();
+            answers
+        };
+        one.map(|seen| seen.algorithms) == other.map(|seen| seen.algorithms)
+            && answers(one[1]) == answers(other[1])
+    }
+
+    /// Whether the calls of about this size on a tuned job run alike, and gain more than a large job could lose
+    /// by its number of nodes.
+    fn is_vouched_for(&self, probe: Probe, call: [&Seen; 2]) -> bool {
+        let job = &self.bench.jobs[probe.job];
+        let oddness = if job.nodes.is_power_of_two() { 1.0 } else { FOLDING_IN };
+        let vouches = |(tuned, other): (usize, &Job)| {
+            let spread = f64::from(job.nodes.max(other.nodes)) / f64::from(job.nodes.min(other.nodes));
+            let with = |size| Probe { job: tuned, size, ..probe };
+            let mut nearby = self.entries.range(with(probe.size / 2)..=with(2 * probe.size)).peekable();
+            (other.role, other.ppn) == (Role::Tuned, job.ppn)
+                && tuned != probe.job
+                && nearby.peek().is_some()
+                && nearby.all(|(_, entry)| {
+                    entry.ratio * spread * oddness * COMFORTABLE < 1.0
+                        && self.run_alike([&entry.start, &entry.seen], call)
+                })
+        };
+        job.ranks() > 4 * FEW_RANKS && self.bench.jobs.iter().enumerate().any(vouches)
+    }
+
     /// The calls of a line that had to be simulated.
     fn check(&self, line: &mut Line) -> Result<Vec<(Probe, Entry)>> {
         let setup = self.bench.load(&self.config, line.probes[0].job)?;
         let seen = self.look_along(&setup, &line.probes)?;
-        line.read = blocks_read(&self.config, &seen);
+        line.note(&self.config, &seen);
         let Line { probes, start, .. } = &*line;
-        let changed: Vec<usize> = (0..probes.len()).filter(|&at| seen[at].print != start[at].print).collect();
-        let alike = |&a: &usize, &b: &usize| {
-            let answers = |at: usize| {
-                let mut answers: Vec<_> =
-                    seen[at].lookups.iter().map(|lookup| self.config.answer(lookup)).collect();
-                answers.dedup();
-                answers
-            };
-            a + 1 == b
-                && seen[a].algorithms == seen[b].algorithms
-                && start[a].algorithms == start[b].algorithms
-                && answers(a) == answers(b)
+        let is_open = |&at: &usize| {
+            seen[at].print != start[at].print && !self.is_vouched_for(probes[at], [&start[at], &seen[at]])
         };
-        let narrowest = NARROWEST_GAPS[usize::from(self.bench.jobs[probes[0].job].ranks() > FEW_RANKS)];
+        let changed: Vec<usize> = (0..probes.len()).filter(is_open).collect();
+        let alike = |&a: &usize, &b: &usize| {
+            a + 1 == b && self.run_alike([&start[a], &seen[a]], [&start[b], &seen[b]])
+        };
+        let is_large = self.bench.jobs[probes[0].job].ranks() > FEW_RANKS;
         let mut ratios = BTreeMap::new();
         let mut gaps: Vec<_> = changed.chunk_by(alike).map(|run| (run[0], run[run.len() - 1])).collect();
         while let Some((first, last)) = gaps.pop() {
             for at in [first, last] {
                 if let Vacant(unknown) = ratios.entry(at) {
-                    unknown.insert(self.bench.ratio(&setup, probes[at], &seen[at], &start[at])?);
+                    unknown.insert(self.bench.ratio(
+                        &setup,
+                        probes[at],
+                        [&start[at], &seen[at]],
+                        f64::INFINITY,
+                    )?);
                 }
             }
             let spread = probes[last].size / probes[first].size.max(1);
-            let is_close = ratios[&first].max(ratios[&last]) * COMFORTABLE > 1.0;
-            if last - first > 1 && (spread >= WIDEST_GAP || is_close && spread >= narrowest) {
+            let worse = ratios[&first].max(ratios[&last]);
+            let is_close = worse * COMFORTABLE > 1.0 && spread >= NARROWEST_GAPS[usize::from(is_large)];
+            if last - first > 1 && (spread >= WIDEST_GAP || is_close || (!is_large && worse * SLIM > 1.0)) {
                 gaps.extend([(first, first.midpoint(last)), (first.midpoint(last), last)]);
             }
         }
@@ -204,7 +267,7 @@ impl Ledger<'_> {
         while self.entries[&probe].is_loss() {
             let mut config = self.config.clone();
             self.entries[&probe].seen.lookups.iter().for_each(|lookup| config.set_cell(lookup, None));
-            if config == self.config || !self.config.parameters.is_empty() {
+            if config == self.config {
                 return Ok(false);
             }
             self.impose(config)?;

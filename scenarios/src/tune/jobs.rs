@@ -64,7 +64,7 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    /// `spreads` says whether rules can reach jobs other than the tuned ones.
+    /// `spreads` says whether jobs other than the tuned ones must be guarded.
     pub fn new(
         scenario: &Scenario,
         machine: &Arc<Machine>,
@@ -107,6 +107,9 @@ impl Jobs {
                 // A job that the machine has no room for needs no check.
                 all.extend(untuned.filter_map(|nodes| job(machine, nodes, other, Role::Guard).ok()));
             }
+            let sparse = sparser_shapes(&blank, ppn, most).into_iter();
+            let sparse = sparse.filter(|(nodes, other)| *nodes <= reach && !other_ppn.contains(other));
+            all.extend(sparse.filter_map(|(nodes, other)| job(machine, nodes, other, Role::Guard).ok()));
         }
         Ok(Jobs { all, blank })
     }
@@ -126,6 +129,34 @@ fn guard_counts(blank: &Config, ppn: u32, most: u32, reach: u32) -> BTreeSet<u32
         }
     }
     counts.into_iter().map(|nodes| nodes as u32).filter(|nodes| nodes * ppn > 1).collect()
+}
+
+/// Jobs with fewer ranks on a node than the tuned ones, which read the same rules: for each band, its ranks
+/// all on one node, each on a node of its own, and on partly filled nodes.
+fn sparser_shapes(blank: &Config, ppn: u32, most: u32) -> BTreeSet<(u32, u32)> {
+    let mut shapes = BTreeSet::new();
+    for band in blank.bands().filter(|band| band.min > 1 && band.min <= u64::from(most * ppn)) {
+        let (first, last) = (band.min as u32, band.max as u32);
+        shapes.extend([first, last].map(|ranks| (1, ranks)));
+        shapes.extend(
+            [first, last].map(|ranks| (ranks, 1)).into_iter().filter(|&(ranks, _)| ranks <= FEW_RANKS),
+        );
+        let mut fill = |other: u32, nodes: u32| {
+            shapes.extend(
+                (band.contains((nodes * other).into()) && nodes <= FEW_RANKS).then_some((nodes, other)),
+            );
+        };
+        fill(ppn.div_ceil(2), first.div_ceil(ppn.div_ceil(2)));
+        // Small jobs are quick to simulate, and differ most from each other.
+        for other in
+            [2, 3, 4, 6, 8, 12, 16].into_iter().filter(|_| first <= FEW_RANKS / 2).chain([ppn.isqrt()])
+        {
+            fill(other, last / other);
+            fill(other, first.div_ceil(other));
+        }
+    }
+    shapes.retain(|&(_, other)| other < ppn);
+    shapes
 }
 
 fn perturbed(machine: &Machine, dearer: [bool; 4]) -> Machine {

@@ -16,7 +16,8 @@ use super::jobs::Role;
 const TOLERATED: f64 = 1.02;
 /// Outweighs any gain.
 const LOSS_PENALTY: f64 = 1000.0;
-/// For a rule that gains less than the margin on a job that was not tuned. Any real gain outweighs it.
+/// For a rule that gains less than twice the margin on a job that was not tuned, and stands for many that are
+/// not simulated. Any real gain outweighs it.
 const DOUBT_PENALTY: f64 = 1e-3;
 /// Calls that are simulated between two looks at whether an edit can still pay.
 const BATCH: usize = 4;
@@ -57,7 +58,7 @@ impl Ledger<'_> {
     pub fn is_doubtful(&self, probe: Probe, entry: &Entry) -> bool {
         self.bench.jobs[probe.job].role == Role::Guard
             && entry.seen.print != entry.start.print
-            && entry.ratio * self.margin > 1.0
+            && entry.ratio * self.margin * self.margin > 1.0
     }
 
     pub fn cost(&self, probe: Probe, entry: &Entry) -> f64 {
@@ -76,7 +77,7 @@ impl Ledger<'_> {
     }
 
     pub fn rated(&self, config: &Config, probe: Probe, weight: f64, start: Seen) -> Result<Entry> {
-        let (seen, ratio) = self.bench.try_out(config, probe, &start)?;
+        let (seen, ratio) = self.bench.try_out(config, probe, &start, f64::INFINITY)?;
         Ok(Entry { weight, start, seen, ratio })
     }
 
@@ -100,11 +101,11 @@ impl Ledger<'_> {
                     && config.answer(lookup) != self.config.answer(lookup)
             })
         };
-        let everything = config.parameters != self.config.parameters;
+        let reached = self.config.changed_collectives(config);
         let mut touched: Vec<_> = self
             .entries
             .iter()
-            .filter(|(_, entry)| everything || is_touched(entry))
+            .filter(|(_, entry)| entry.seen.collectives.meets(reached) || is_touched(entry))
             .map(|(&probe, entry)| (probe, entry))
             .collect();
         touched.sort_by_key(|(probe, _)| self.bench.jobs[probe.job].ranks());

@@ -50,6 +50,9 @@ const MAX_RANKS: u32 = 1 << 16;
 pub struct Options {
     /// Allows algorithms that reorder an operation's operands.
     pub commutative_only: bool,
+    /// Allows rules that are right only if every rank passes a gather's or scatter's send count, even where MPI
+    /// ignores it.
+    pub full_counts: bool,
     /// The least gain for which the starting configuration is changed: 0.05 for 5%.
     pub margin: f64,
     /// Tries every value of every knob on every call.
@@ -58,6 +61,8 @@ pub struct Options {
     pub work_limit: u64,
     /// Other numbers of ranks on a node with which no call may get slower.
     pub other_ppn: Vec<u32>,
+    /// Lets the rules slow any job but the tuned ones.
+    pub these_jobs_only: bool,
     pub mix: Option<PathBuf>,
     /// Of a workload, the communicator to tune.
     pub communicator: Option<String>,
@@ -142,7 +147,7 @@ impl Tuner {
                 .expect("there is an error")
                 .help("mend the starting configuration; `collsim rules check` lists its faults"));
         }
-        let (space, notes) = spaces::of(&given, options.commutative_only)?;
+        let (space, notes) = spaces::of(&given, &options)?;
         let machine = given.machine.clone().expect("a scenario without a machine is refused");
         let asked = scenario.clusters(Some(&machine))?;
         if let Some(job) = asked.iter().find(|job| !(2..=MAX_RANKS).contains(&job.ranks())) {
@@ -151,7 +156,8 @@ impl Tuner {
                 job.ranks()
             )));
         }
-        let jobs = Jobs::new(&scenario, &machine, &options.other_ppn, space.spreads())?;
+        let jobs =
+            Jobs::new(&scenario, &machine, &options.other_ppn, space.spreads() && !options.these_jobs_only)?;
 
         let mut diagnostics = [given.diagnostics.clone(), notes, workload.notes].concat();
         let (steerable, library) = (space.operations(), given.library.name());
@@ -240,7 +246,7 @@ impl Tuner {
         effort: &Effort,
         progress: &(dyn Fn() + Sync),
     ) -> Result<Option<Outcome>> {
-        let Options { shard, thorough, margin, work_limit, commutative_only, .. } = self.options;
+        let Options { shard, thorough, margin, work_limit, commutative_only, full_counts, .. } = self.options;
         let folder = &std::path::absolute(folder)
             .map_err(|cause| Diagnostic::error(cause.to_string()).in_file(folder))?;
         if let Some(input) = self.inputs.iter().find(|input| spaces::would_replace(folder, input)) {
@@ -272,11 +278,13 @@ impl Tuner {
         }
 
         let title = self.title();
-        let caution = if commutative_only {
-            "\nOnly for applications whose operations are all commutative."
-        } else {
-            ""
-        };
+        let cautions = [
+            (commutative_only, "\nOnly for applications whose operations are all commutative."),
+            (full_counts, "\nOnly for applications that pass true send counts, also where MPI ignores them."),
+            (self.options.these_jobs_only, "\nOnly for these jobs. Others may get slower."),
+        ];
+        let caution: String =
+            cautions.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
         let heading = format!(
             "{title}\nWritten by collsim {} from simulated times.{caution}",
             env!("CARGO_PKG_VERSION")
@@ -295,8 +303,13 @@ impl Tuner {
             ))
             .help("raise --work-limit")
         }));
-        let guarded: BTreeSet<u32> =
-            self.jobs.all.iter().filter(|job| job.role == Role::Guard).map(|job| job.nodes).collect();
+        let guarded: BTreeSet<u32> = self
+            .jobs
+            .all
+            .iter()
+            .filter(|job| (job.role, job.ppn) == (Role::Guard, self.jobs.all[0].ppn))
+            .map(|job| job.nodes)
+            .collect();
         let files = files.into_iter().map(|(name, _)| name).collect();
         Ok(Some(Outcome {
             title,

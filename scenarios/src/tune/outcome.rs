@@ -19,9 +19,6 @@ use crate::fields::List;
 use crate::rules_diff::{DecisionMap, Survey};
 use crate::{Scenario, Setup};
 
-/// The share of the work limit that is spent on the time of a call that has not changed.
-const UNCHANGED_SHARE: u64 = 10;
-
 /// One tuned call, before and after.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gain {
@@ -149,11 +146,9 @@ impl Search<'_> {
         let same = self.mix.iter().filter(|calls| calls.are(probe.operation, probe.size, job.nodes));
         let calls = same.fold(0.0, |sum, calls| sum + calls.count);
         let measured = [&before, &after].map(|seen| bench.measured.contains_key(&seen.print));
-        let is_within = |limit| bench.is_within(limit, setups[0], probe, &before);
-        let is_wanted = before.print != after.print
-            || calls > 0.0
-            || measured[0]
-            || is_within(bench.work_limit / UNCHANGED_SHARE)?;
+
+        let is_wanted =
+            before.print != after.print || calls > 0.0 || measured[0] || !bench.is_costly(probe, &before)?;
         let times = match is_wanted {
             true => bench.time(setups[0], probe, &before)?.zip(bench.time(setups[1], probe, &after)?),
             false => None,
@@ -167,7 +162,7 @@ impl Search<'_> {
             measured,
             algorithms: [old.algorithm(), new.algorithm()],
             calls,
-            is_skipped: times.is_none() && !is_within(bench.work_limit)?,
+            is_skipped: times.is_none() && !bench.is_within(bench.work_limit, setups[0], probe, &before)?,
         })
     }
 }

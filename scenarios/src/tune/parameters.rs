@@ -1,12 +1,12 @@
 //! Tunes what no rule can say: parameters, which hold for every size and job at once.
 
-use collsim_models::Result;
+use collsim_models::{Bytes, Diagnostic, Result};
 use rayon::prelude::*;
 
 use super::bench::Probe;
 use super::config::{Config, File, Recipe};
 use super::explore::{Explorer, Field, Tried};
-use super::jobs::FEW_RANKS;
+use super::jobs::{FEW_RANKS, Job, Role};
 use super::ledger::{Entry, Ledger};
 use super::spaces::Group;
 
@@ -20,7 +20,11 @@ impl Ledger<'_> {
         });
         let attempt = |recipe: Recipe| {
             let config = Explorer { bench: self.bench, config, thorough: false }.applied(&recipe, probe.job);
-            self.bench.try_out(&config, probe, start).map(|(seen, ratio)| Tried { recipe, ratio, seen })
+            self.bench.try_out(&config, probe, start, f64::INFINITY).map(|(seen, ratio)| Tried {
+                recipe,
+                ratio,
+                seen,
+            })
         };
         let mut tried =
             std::iter::once(Recipe::new()).chain(tops).map(attempt).collect::<Result<Vec<_>>>()?;
@@ -71,8 +75,12 @@ impl Ledger<'_> {
                 let mut found = Vec::new();
                 for (probes, held) in by_job.iter().zip(&held) {
                     found.push(self.best_cost(&config, probes)?);
-                    // What loses clearly on a small job is not tried on the large ones.
-                    if found[found.len() - 1] > held + 0.05 * probes.len() as f64 && group.given.is_empty() {
+                    // What loses clearly on the smallest job, or gains nothing on the next, is not tried further.
+                    let allowed = if found.len() == 1 { 0.05 * probes.len() as f64 } else { -0.01 };
+                    if found[found.len() - 1] > held + allowed
+                        && found.len() < by_job.len()
+                        && group.given.is_empty()
+                    {
                         continue 'values;
                     }
                 }
@@ -85,14 +93,45 @@ impl Ledger<'_> {
         Ok((gain > noticeable * by_job.len() as f64 || !group.given.is_empty()).then_some(best))
     }
 
+    /// Why the parameters of this ledger are not written, although they gain on those of `kept`.
+    pub fn refusal(&self, kept: &Ledger, loser: Probe) -> Diagnostic {
+        let changed = self
+            .config
+            .parameters
+            .iter()
+            .filter(|(name, value)| kept.config.parameters.get(*name) != Some(value));
+        let changed: Vec<_> = changed.map(|(name, value)| format!("{name}={value}")).collect();
+        let gain = |(probe, entry): (&Probe, &Entry)| Some(entry.ratio / self.entries.get(probe)?.ratio);
+        let most =
+            kept.entries.iter().filter(|(_, entry)| entry.weight > 0.0).filter_map(gain).fold(1.0, f64::max);
+        let Job { nodes, ppn, .. } = self.bench.jobs[loser.job];
+        let loss = match self.entries[&loser].ratio {
+            f64::INFINITY => "cannot be checked".into(),
+            ratio => format!("would take {ratio:.2} times as long"),
+        };
+        Diagnostic::note(format!(
+            "{} is not written: it makes calls up to {most:.2} times as fast, but {} of {} on {nodes} x {ppn} ranks {loss}",
+            changed.join(" with "),
+            loser.operation,
+            Bytes(loser.size)
+        ))
+        .help("to have it all the same, tune again with it as --mca")
+    }
+
     /// Takes the parameters of `config`, and lets each call choose its way again.
     pub fn change_parameters(&mut self, config: Config, group: &Group) -> Result<()> {
+        // The guards find these again, small jobs first, so that a loss shows before the large ones are simulated.
+        let reached = self.config.changed_collectives(&config);
+        self.entries.retain(|probe, entry| {
+            self.bench.jobs[probe.job].role != Role::Guard || !entry.seen.collectives.meets(reached)
+        });
         self.impose(config)?;
         let field = |probe| {
             Ok(Field {
                 probe,
                 start: self.entries[&probe].start.clone(),
                 tried: self.ways_to_run(&self.config, probe)?,
+                leeway: f64::INFINITY,
             })
         };
         let fields: Vec<Field> =

@@ -67,7 +67,9 @@ impl<'s> Search<'s> {
         ledger.drop_unread();
         ledger.bisect_crossovers()?;
         ledger.extend_upwards(self.sizes[self.sizes.len() - 1])?;
-        ledger.extend_between_jobs()?;
+        if bench.jobs.iter().any(|job| job.role == Role::Guard) {
+            ledger.extend_between_jobs()?;
+        }
 
         // A rule for one collective reaches others that are built from it, so all of them are guarded.
         let mut guards = Guards::new(&ledger, &bench.space.operations(), self.sizes)?;
@@ -80,14 +82,15 @@ impl<'s> Search<'s> {
             let Some(config) = ledger.best_parameters(&group)? else { continue };
             let (mut trial, mut trial_guards) = (ledger.clone(), guards.clone());
             trial.change_parameters(config.clone(), &group)?;
-            if trial.tuned_cost() < ledger.tuned_cost()
-                && trial_guards.enforce(&mut trial)?
-                && trial.tuned_cost() < ledger.tuned_cost()
-            {
+            let gain = |trial: &Ledger| ledger.tuned_cost() - trial.tuned_cost();
+            let loser = if gain(&trial) > 0.0 { trial_guards.enforce(&mut trial)? } else { None };
+            if loser.is_none() && gain(&trial) > 0.0 {
                 (ledger, guards) = (trial, trial_guards);
             } else if let Some((parameters, note)) = bench.space.salvage(&config) {
                 ledger.config.parameters = parameters;
                 notes.push(note);
+            } else {
+                notes.extend(loser.map(|loser| trial.refusal(&ledger, loser)));
             }
         }
         Ok((ledger, notes))

@@ -16,6 +16,7 @@ use collsim_sim::rules::mca::ENV_PREFIX;
 use collsim_sim::rules::{Release, Span};
 use collsim_sim::{Collective, Operation};
 
+use super::Options;
 use super::config::{Choice, Config, Key, Lookup};
 use super::jobs::Job;
 use crate::Setup;
@@ -100,13 +101,13 @@ pub trait Space: Sync {
 }
 
 /// The space of the library of `start`, and what was changed in its configuration to make it safe.
-pub fn of(start: &Setup, commutative_only: bool) -> Result<(Box<dyn Space>, Vec<Diagnostic>)> {
+pub fn of(start: &Setup, options: &Options) -> Result<(Box<dyn Space>, Vec<Diagnostic>)> {
     let (name, values) = (start.library.name(), start.library.values());
     match name.parse::<Release>() {
         _ if start.scenario.uses_nccl() => Ok((Box::new(nccl::Nccl::new(start, values)?), Vec::new())),
         Ok(release) if !release.dialect().han => Ok((Box::new(ml::Ml::new(values)), Vec::new())),
         Ok(release) => {
-            let (space, notes) = ompi::OpenMpi::new(start, release, values, commutative_only);
+            let (space, notes) = ompi::OpenMpi::new(start, release, values, options);
             Ok((Box::new(space), notes))
         }
         Err(_) => Err(Diagnostic::error(format!("`{name}` has no files to tune"))

@@ -10,6 +10,7 @@ use collsim_sim::rules::mca::value;
 use collsim_sim::rules::tuned::{self, Syntax, Traits, TunedRules, algorithm_names};
 use collsim_sim::rules::{CollectiveId, Reading, Release};
 
+use super::super::Options;
 use super::super::config::{Choice, Config, File, Knob, Lookup};
 use super::super::jobs::Job;
 use super::{
@@ -46,6 +47,7 @@ pub enum Han {
 pub struct OpenMpi {
     pub release: Release,
     pub commutative_only: bool,
+    full_counts: bool,
     pub han: Han,
     /// Whether Open MPI is likely to be built with coll/cuda.
     has_gpus: bool,
@@ -70,7 +72,7 @@ impl OpenMpi {
         start: &Setup,
         release: Release,
         values: Values,
-        commutative_only: bool,
+        options: &Options,
     ) -> (OpenMpi, Vec<Diagnostic>) {
         let mut values = flattened(values);
         let mut take_file = |switch, file| {
@@ -95,7 +97,8 @@ impl OpenMpi {
         };
         let mut space = OpenMpi {
             release,
-            commutative_only,
+            commutative_only: options.commutative_only,
+            full_counts: options.full_counts,
             han,
             has_gpus: start.machine.as_ref().is_some_and(|machine| !machine.node.gpus.is_empty()),
             has_host_buffers: start.scenario.buffers.is_none_or(|buffers| buffers.0 == Buffers::Host),
@@ -117,6 +120,13 @@ impl OpenMpi {
             Allreduce | Reduce => self.han == Han::Dormant && !self.has_gpus,
             _ => true,
         }
+    }
+
+    /// Whether one tuned rule must serve all sizes. Tuned looks its rules up by the send count, which MPI ignores
+    /// away from a scatter's root and at a root that gathers in place. Ranks that pass 0 there would choose
+    /// another algorithm than the rest, and hang.
+    pub fn needs_one_rule(&self, collective: Collective) -> bool {
+        matches!(collective, Gather | Scatter) && !self.full_counts
     }
 
     /// The component that makes HAN pass a call on to a flat algorithm.
@@ -251,6 +261,7 @@ impl Space for OpenMpi {
             let block = if is_ruled { choice.bytes / blocks } else { choice.bytes };
             let has_size = !matches!(collective, Alltoallv | Barrier | Exscan | Gatherv | Scan | Scatterv);
             let mut ask = |file, bytes| {
+                let has_size = has_size && !(file == File::Tuned && self.needs_one_rule(collective));
                 let lookup = Lookup {
                     knob: Knob { file, collective, level },
                     ranks,

@@ -35,25 +35,34 @@ fn found(config: &Config, file: File, collective: Collective, ranks: u64) -> Vec
 }
 
 impl OpenMpi {
-    /// Gives the fixed decision back the calls for which a starting rule may compute a wrong result.
+    /// Gives the fixed decision back the calls for which a starting rule may hang or compute a wrong result.
     pub fn drop_unsafe_rules(&mut self) -> Vec<Diagnostic> {
-        let mut notes = Vec::new();
-        for rules in self.tuned_rules.collectives.iter_mut().filter(|_| !self.commutative_only) {
+        let (mut notes, mut kept) = (Vec::new(), std::mem::take(&mut self.tuned_rules));
+        for rules in &mut kept.collectives {
             let Some(collective) = rules.id.collective() else { continue };
-            for rule in rules.blocks.iter_mut().flat_map(|block| &mut block.rules) {
-                if Traits::of(collective, rule.choice.algorithm, self.release).needs_commutativity {
+            for block in &mut rules.blocks {
+                let choice_for = |bytes| block.find(bytes).map(|rule| rule.choice).unwrap_or_default();
+                let mut thresholds = block.rules.iter().flat_map(|rule| edges(rule.bytes));
+                let is_mixed = thresholds.any(|bytes| choice_for(bytes) != choice_for(0));
+                for rule in block.rules.iter_mut().filter(|rule| rule.choice.algorithm != 0) {
+                    let traits = Traits::of(collective, rule.choice.algorithm, self.release);
+                    let help = if traits.needs_commutativity && !self.commutative_only {
+                        "it needs commutative operations; --commutative-only keeps it"
+                    } else if is_mixed && self.needs_one_rule(collective) {
+                        "it needs true send counts, also where MPI ignores them; --full-counts keeps it"
+                    } else {
+                        continue;
+                    };
                     rule.choice = tuned::Choice::default();
                     let message = format!(
                         "the rule on line {} of the tuned file is left out, also from the times to beat",
                         rule.line
                     );
-                    notes.push(
-                        Diagnostic::warning(message)
-                            .help("it needs commutative operations; --commutative-only keeps it"),
-                    );
+                    notes.push(Diagnostic::warning(message).help(help));
                 }
             }
         }
+        self.tuned_rules = kept;
         notes
     }
 
@@ -185,6 +194,9 @@ impl OpenMpi {
             let name = algorithm_name(key.collective, choice.algorithm, self.release)?;
             comment = format!("{name}{}: {comment}", segments.unwrap_or_default());
         }
+        // In place, all ranks may pass a send count of 0 however long the call is. Such calls keep the default.
+        let has_ignored_count = matches!(key.collective, Collective::Allgather | Collective::Allgatherv);
+        let bytes = Span { min: bytes.min.max(has_ignored_count.into()), ..bytes };
         Some(tuned::Rule { comment, ..tuned::Rule::new(bytes, choice) })
     }
 }
