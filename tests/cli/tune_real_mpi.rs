@@ -1,6 +1,6 @@
 //! Real Open MPI loads the files of `collsim tune`, and sends the messages that collsim predicts.
 //!
-//! `OMPI_PREFIXES=/usr:/opt/openmpi-5 cargo test --workspace -- --ignored`; docs/tuning.md lists what it needs.
+//! `OMPI_PREFIXES=/usr:/opt/openmpi-5 cargo test --test cli tune_real_mpi -- --ignored`; docs/tuning.md lists what it needs.
 
 use std::collections::BTreeSet;
 use std::process::Command;
