@@ -21,7 +21,7 @@ use collsim_models::{Buffers, Bytes, Diagnostic, Result, Time};
 use collsim_sim::{Collective, Operation};
 pub(crate) use job::from_hosts;
 pub(crate) use nccl_tests::PROGRAMS as NCCL_TESTS_PROGRAMS;
-pub use table::{COLUMNS, FORMAT_VERSION};
+pub use table::{COLUMNS, FORMAT_VERSION, STAGED};
 
 use crate::Scenario;
 use crate::fields::{List, Named};

@@ -31,6 +31,9 @@ pub const COLUMNS: [&str; 17] = [
 ];
 const KEY_COLUMNS: usize = 14;
 
+/// Ends the name of a run whose GPU buffers `validate` had to carry through host memory.
+pub const STAGED: &str = " (staged)";
+
 pub(super) const OWN: Dialect =
     Dialect { required: &["bytes", "time_us"], key: COLUMNS.split_at(KEY_COLUMNS).0, describe, add };
 
@@ -62,6 +65,9 @@ fn describe(row: &Row, test: &mut Test) -> Result<()> {
         ..Scenario::default()
     };
     test.stated = keys.under(&stated);
+    if row.text("run").ends_with(STAGED) {
+        test.fault = Some("its MPI took no GPU buffers, and the model is of one that does".into());
+    }
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Algorithms, Job, Timing};
 use crate::fields::{List, Named};
-use crate::measurements::FORMAT_VERSION;
+use crate::measurements::{FORMAT_VERSION, STAGED};
 use crate::{Case, Effort, Scenario};
 
 /// The columns up to `time_us` are those that `compare` and `calibrate` read.
@@ -93,7 +93,7 @@ impl Row {
     pub fn new(job: &Job, case: &Case, timing: Timing, staged: bool) -> Row {
         let (variant, scenario, spec) = (job.variant, &case.setup.scenario, case.call.spec());
         let is_imitated = variant.algorithms == Algorithms::Collsim && scenario.library_name() != "generic";
-        let remarks = [(is_imitated, " (point-to-point)"), (staged, " (staged)")];
+        let remarks = [(is_imitated, " (point-to-point)"), (staged, STAGED)];
         let remarks: String =
             remarks.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
         let word = |(name, value): (&String, &String)| {

@@ -15,8 +15,8 @@ use super::format::{CallStep, Progress, Step};
 use super::program::Run;
 use super::schedule::{MAX_STREAMS, Passes, Schedule, leaves};
 use super::{CallTiming, Timing};
-use crate::case::{MAX_OPEN_MESSAGES, MAX_SIMULATED_MESSAGES, MAX_STRANDS};
 use crate::fields::{Datatype, Named};
+use crate::limits::{MAX_OPEN_MESSAGES, MAX_SIMULATED_MESSAGES, MAX_STRANDS};
 use crate::{Case, Effort, Scenario, Setup, Shortcut};
 
 /// Of the steps that are not loops, as written.

@@ -199,7 +199,10 @@ impl Sample<'_> {
         for rank in witnesses.into_iter().chain(neighbours.copied()) {
             if common > 1 {
                 let own = self.script(rank).twins();
-                common = (1..=common).rev().find(|&sets| common % sets == 0 && own % sets == 0).unwrap_or(1);
+                common = (1..=common)
+                    .rev()
+                    .find(|&sets| common.is_multiple_of(sets) && own.is_multiple_of(sets))
+                    .unwrap_or(1);
             }
         }
         common

@@ -6,7 +6,7 @@ use std::path::Path;
 use collsim_models::diagnostic::{read_bytes, read_text};
 use collsim_models::{Diagnostic, Result};
 
-use super::layout::Searches;
+use super::searches::Searches;
 use crate::libraries::Settings;
 use crate::rules::Kind;
 use crate::rules::mca::{Assignments, ENV_PREFIX, read_script};

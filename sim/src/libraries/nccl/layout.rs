@@ -1,15 +1,13 @@
 //! A communicator as NCCL sets it up: its nodes, their graphs, and the links between its ranks.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
-use collsim_models::machine::Node;
 use collsim_models::{Carrier, Cluster, Diagnostic, Rank, Result, Store};
 
 use super::config::Config;
 use super::hardware::{Device, Hardware};
 use super::packing::{Channel, Crossing, Pattern};
-use super::search::{Graph, Search, Summary};
+use super::search::{Graph, Summary};
 use crate::algorithms::gpu::tree::{Branch, Family};
 use crate::algorithms::gpu::{Link, Stream};
 use crate::rules::nccl::{Number, PathClass, Variables};
@@ -67,37 +65,6 @@ fn usable_nics(cluster: &Cluster, variables: &Variables) -> Result<Vec<u8>> {
             Err(Diagnostic::error(format!("NCCL_IB_HCA leaves none of the NICs, numbered below {installed}")))
         }
         false => Ok(nics),
-    }
-}
-
-/// The graphs of the hardware that was searched last. The points of a sweep all ask for the same.
-#[derive(Default)]
-pub struct Searches(Mutex<Vec<(Node, [Vec<Device>; 2], [Graph; 5])>>);
-
-impl Searches {
-    const KEPT: usize = 8;
-
-    fn graphs(&self, hardware: &Hardware, variables: &Variables) -> [Graph; 5] {
-        let (known, devices) =
-            (|| self.0.lock().expect("no search panics"), [hardware.gpus.clone(), hardware.nics.clone()]);
-        if let Some((.., graphs)) =
-            known().iter().find(|known| (&known.0, &known.1) == (hardware.node, &devices))
-        {
-            return graphs.clone();
-        }
-        let search = Search::new(hardware, variables);
-        let ring = search.ring();
-        let tree = search.tree(ring.channels.len());
-        let chain = if variables.is_on(Number::CollnetEnable, false) {
-            search.chain(ring.channels.len())
-        } else {
-            tree.clone()
-        };
-        let graphs = [ring, tree, chain, search.heads(true), search.heads(false)];
-        let mut known = known();
-        known.truncate(Searches::KEPT - 1);
-        known.insert(0, (hardware.node.clone(), devices, graphs.clone()));
-        graphs
     }
 }
 

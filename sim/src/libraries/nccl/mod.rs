@@ -14,6 +14,7 @@ mod packing;
 mod pairs;
 mod schedule;
 mod search;
+mod searches;
 mod selection;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,138 @@
+//! Simulates a case with as few calls, ranks and steps as give its time.
+
+use collsim_models::{Result, Time};
+use collsim_sim::comm::{CallSpec, Counts, Detail, Finished, Fold, Sampling};
+use collsim_sim::engine::{self, Options};
+
+use crate::benchmark::{Method, NCCL_TESTS_CALLS, Timed, mean};
+use crate::{Benchmark, Case, Effort};
+
+/// The calls of a larger job never repeat exactly, as their many flows fall in and out of step, but they
+/// differ little: the second stands for the rest.
+const LARGE_CALL_MESSAGES: u64 = 30_000;
+
+/// The ranks of a call end in step if their durations spread by less than the first, and nearly by the second.
+const IN_STEP: f64 = 1e-5;
+const NEARLY_IN_STEP: f64 = 0.003;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Shortcut {
+    /// Long loops were sampled and extrapolated.
+    SteadyState,
+    /// Back-to-back calls were simulated only until they repeated.
+    RepeatedCalls,
+    /// Under heavy contention, rates were re-solved once for many nearly simultaneous changes.
+    BatchedRates,
+    /// Some ranks stood for all that mirror them.
+    FoldedRanks,
+    /// Some of NCCL's channels stood for all that use the same links.
+    FoldedChannels,
+}
+
+/// The last simulation of a case.
+pub(crate) struct Outcome {
+    pub method: Method,
+    pub finished: Finished,
+    pub shortcuts: Vec<Shortcut>,
+}
+
+impl Case<'_> {
+    /// Makes more and more of the benchmark's calls, until the last stands for the rest.
+    pub(crate) fn run_benchmark(&self, effort: &Effort, detail: Detail) -> Result<Outcome> {
+        let mut method = self.method(self.setup.benchmark());
+        let (mut counts, mut earlier) = (self.call_counts(effort).iter().peekable(), None);
+        let (finished, sampled) = loop {
+            method.earlier_calls = counts.next().map_or(0, |calls| calls - 1);
+            let (finished, sampled) = self.simulate(method, effort, detail)?;
+            if counts.peek().is_none()
+                || !finished.record.completed
+                || self.has_settled(method, &finished, earlier)
+            {
+                break (finished, sampled);
+            }
+            earlier = Some(method.time(&self.call, &finished));
+        };
+        let fewer_calls =
+            method.benchmark == Benchmark::NcclTests && method.earlier_calls + 1 < NCCL_TESTS_CALLS;
+        let shortcuts = [
+            (sampled, Shortcut::SteadyState),
+            (fewer_calls, Shortcut::RepeatedCalls),
+            (finished.fold.symmetry.order > 1, Shortcut::FoldedRanks),
+            (finished.fold.twins > 1, Shortcut::FoldedChannels),
+            (finished.batched_rates, Shortcut::BatchedRates),
+        ];
+        let shortcuts =
+            shortcuts.into_iter().filter_map(|(used, shortcut)| used.then_some(shortcut)).collect();
+        Ok(Outcome { method, finished, shortcuts })
+    }
+
+    /// Whether further calls would repeat the last. `earlier` is the estimate from fewer calls.
+    fn has_settled(&self, method: Method, finished: &Finished, earlier: Option<Time>) -> bool {
+        let (estimate, spread) = (method.time(&self.call, finished), spread(&method.durations(finished)));
+        let agrees = earlier.is_some_and(|earlier| earlier.0.abs_diff(estimate.0) <= estimate.0 / 1000);
+        let is_large = finished.record.messages > LARGE_CALL_MESSAGES;
+        let is_rooted = self.call.spec().operation.collective.is_rooted();
+        spread < IN_STEP || ((agrees || is_large) && spread < NEARLY_IN_STEP) || (is_large && !is_rooted)
+    }
+
+    /// How many calls to make back to back, in the order to try.
+    pub(crate) fn call_counts(&self, effort: &Effort) -> &'static [u32] {
+        match self.setup.benchmark() {
+            Benchmark::NcclTests if effort.exact || !self.cluster.calls_repeat() => &[NCCL_TESTS_CALLS],
+            // Some ranks can run many calls ahead before anything holds them back.
+            Benchmark::NcclTests if self.call.spec().operation.collective.is_rooted() => {
+                &[2, NCCL_TESTS_CALLS]
+            }
+            Benchmark::NcclTests => &[2, 4, NCCL_TESTS_CALLS],
+            _ => &[1],
+        }
+    }
+
+    /// Also returns whether loops were sampled.
+    pub(crate) fn simulate(
+        &self,
+        method: Method,
+        effort: &Effort,
+        detail: Detail,
+    ) -> Result<(Finished, bool)> {
+        let deadline = effort.give_up_after.map_or(Time::NEVER, |time| method.last_end_for(&self.call, time));
+        let run = |fold: Fold, sampling: Sampling| {
+            // A library remembers earlier calls, so each run opens it afresh.
+            let library = self.setup.library.open(&self.cluster)?;
+            let options = Options { fold, deadline, ..self.options(effort, detail, sampling) };
+            engine::simulate(
+                &self.cluster,
+                &Timed { library: &*library, cluster: &self.cluster, call: &self.call, method },
+                options,
+            )
+        };
+        if effort.exact || !self.cluster.steps_repeat() {
+            return Ok((run(Fold::default(), Sampling::none())?, false));
+        }
+        let folded = |fold| engine::skip_steady_state(&self.cluster, |sampling| run(fold, sampling));
+        // A sample of the ranks cannot vouch for counts that differ from rank to rank, nor for what each decides.
+        // But for a large call, that risk is better than the wait.
+        let CallSpec { counts, root, .. } = self.call.spec();
+        if matches!(counts, Counts::Uniform(_))
+            && (detail == Detail::Summary || (detail == Detail::Decisions && self.is_traced_in_part()?))
+        {
+            let (library, method) =
+                (self.setup.library.open(&self.cluster)?, Method { earlier_calls: 0, ..method });
+            let one_call = Timed { library: &*library, cluster: &self.cluster, call: &self.call, method };
+            if let Some(outcome) =
+                engine::folds(&self.cluster, &one_call, *root).find_map(|fold| folded(fold).ok())
+            {
+                return Ok(outcome);
+            }
+        }
+        folded(Fold::default())
+    }
+}
+
+/// How much longer than the mean the slowest rank took. If all took equally long, further calls repeat
+/// this one.
+fn spread(durations: &[Time]) -> f64 {
+    let (mean, slowest) = (mean(durations), durations.iter().copied().max().unwrap_or_default());
+    (slowest - mean).0 as f64 / mean.0.max(1) as f64
+}
