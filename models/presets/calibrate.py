@@ -30,8 +30,7 @@ LEFT_OUT = re.compile(r"xnic0|rails4|\ds4$|^leonardo/.*/(128|200|254)x1")
 SITE_SETTINGS = {"alps": ["NCCL_CROSS_NIC=1"], "polaris": ["NCCL_CROSS_NIC=1"]}
 # Simulated messages for a point. The smaller ones keep the whole run to a few minutes.
 BUDGET = 25_000
-BUDGETS = {"abci-a": 12_000, "alps": 4_000, "aws-p5": 12_000, "hgx-h100": 3_000, "gb300-nvl72": 100_000, "leonardo": 6_000, "mn5": 10_000,
-           "polaris": 3_000, "snellius": 12_000}
+BUDGETS = {"alps": 50_000, "gb300-nvl72": 100_000, "hgx-h100": 12_000, "leonardo": 12_000, "polaris": 15_000}
 # Leonardo's largest jobs were congested, which the fit would blame on the NICs.
 FIXED = {"leonardo": "node.nic.rate"}
 BLOCKWISE = {"allgather", "reduce_scatter", "alltoall", "gather", "scatter"}

@@ -33,7 +33,9 @@ impl Row<'_> {
     pub fn optional<T: FromStr<Err: Display>>(&self, column: &str) -> Result<Option<T>> {
         let text = self.text(column);
         let fault = |cause| Diagnostic::error(format!("`{text}` in the column `{column}`: {cause}"));
-        (!text.is_empty()).then(|| text.parse().map_err(fault)).transpose()
+        // Data frames write whole numbers with a point.
+        let parse = |cause| text.strip_suffix(".0").and_then(|whole| whole.parse().ok()).ok_or(cause);
+        (!text.is_empty()).then(|| text.parse().or_else(parse).map_err(fault)).transpose()
     }
 
     pub fn required<T: FromStr<Err: Display>>(&self, column: &str) -> Result<T> {
@@ -59,6 +61,7 @@ fn column_name(heading: &str) -> String {
         "size" => "bytes".into(),
         "time" => "time_us".into(),
         "ranks_per_node" => "ppn".into(),
+        "messagesize" => "message_size".into(),
         name => name.into(),
     }
 }
@@ -93,7 +96,7 @@ impl Dialect {
             let Some(Ok(cells)) = reader.from_reader(text.as_bytes()).into_records().next() else { continue };
             // Tables that were joined repeat their header.
             let is_header = cells.iter().map(column_name).eq(names.iter().cloned());
-            if is_header || cells.iter().all(str::is_empty) || text.starts_with('#') {
+            if is_header || cells.iter().all(str::is_empty) || text.starts_with(['#', '`']) {
                 continue;
             }
             if cells.iter().skip(names.len()).any(|cell| !cell.is_empty()) {

@@ -26,14 +26,14 @@ pub(super) const AI_CONFIGURATOR: Dialect = Dialect {
 
 /// OSU's mean latencies, by coll/tuned's algorithm and the mapping.
 pub(super) const OSU_SWEEP: Dialect = Dialect {
-    required: &["algorithm", "allocation", "processes", "messagesize", "latency"],
+    required: &["algorithm", "allocation", "processes", "message_size", "latency"],
     key: &["algorithm", "allocation", "processes"],
     describe: describe_sweep,
-    add: |row, test| test.add_row(row.required::<Bytes>("messagesize")?.0, row.required("latency")?),
+    add: |row, test| test.add_row(row.required::<Bytes>("message_size")?.0, row.required("latency")?),
 };
 
 fn describe_pico(row: &Row, test: &mut Test) -> Result<()> {
-    let (stated, name) = (&mut test.stated, row.text("upstream_algorithm").to_lowercase());
+    let (stated, name) = (&mut test.stated, row.required::<String>("upstream_algorithm")?.to_lowercase());
     stated.benchmark = Some(Named(Benchmark::Completion));
     stated.collective = one(row.required("collective")?);
     (stated.nodes, stated.ppn) = (one(row.required("nodes")?), one(row.required("ppn")?));

@@ -76,7 +76,7 @@ version,device,op_name,nccl_dtype,num_gpus,message_size,latency
 
 const SWEEP: &str = "\
 Algorithm,Allocation,Processes,MessageSize,Latency
-BinaryTree,node,8,4,2.5
+BinaryTree,node,8.0,4,2.5
 Default,core,8,4,1.5
 ";
 
