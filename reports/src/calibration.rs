@@ -98,7 +98,8 @@ fn nest(values: &[(Vec<&str>, &str)], depth: usize, text: &mut String) {
     for same in values.chunk_by(|a, b| a.0[depth - 1] == b.0[depth - 1]) {
         let (key, value) = &same[0];
         if key.len() == depth {
-            *text += &format!("{indent}{}: {value:?},\n", key[depth - 1]);
+            let quote = if value.parse::<bool>().is_ok() { "" } else { "\"" };
+            *text += &format!("{indent}{}: {quote}{value}{quote},\n", key[depth - 1]);
         } else {
             *text += &format!("{indent}{}: (\n", key[depth - 1]);
             nest(same, depth + 1, text);

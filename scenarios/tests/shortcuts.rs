@@ -76,6 +76,19 @@ fn a_pipeline_that_has_not_filled_is_not_extrapolated() {
     holds(&format!(r#"(machine: "reference", nodes: 100, ppn: 3, map_by: "node", sizes: "40M", {chain})"#));
 }
 
+#[test]
+fn shortcuts_hold_over_tcp() {
+    let machine = r#"machine: "ethernet", ppn: 2,
+        set: {"mpi.tcp.queued_replies": "true", "mpi.tcp.burst": "16 KiB", "mpi.tcp.duplex_rate": "45 Gb/s"}"#;
+    assert_eq!(
+        holds(&format!(r#"({machine}, nodes: 4, collective: "reduce", sizes: "30M")"#)),
+        [Shortcut::SteadyState]
+    );
+    holds(&format!(r#"({machine}, nodes: 6, collective: "allreduce", sizes: "30M")"#));
+    let pairwise = holds(&format!(r#"({machine}, nodes: 80, sizes: "128K", {})"#, forced("alltoall", 2, 0)));
+    assert!(!pairwise.contains(&Shortcut::FoldedRanks));
+}
+
 prop_compose! {
     fn jobs()(
         machine in select(vec!["alps", "archer2", "ethernet", "leonardo", "orfeo-thin", "reference"]),

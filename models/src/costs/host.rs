@@ -103,6 +103,7 @@ impl HostCosts {
 
     pub fn terms(&self, machine: &Machine, manner: Manner) -> Terms {
         let (mpi, gap) = (&machine.mpi, machine.node.nic.message_gap);
+        let over_tcp = mpi.tcp.is_some();
         let far = if manner.across_sockets { mpi.across_sockets.clone() } else { Default::default() };
         let copying = |fixed: Time, rate: Option<Rate>| Overhead {
             fixed,
@@ -138,8 +139,8 @@ impl HostCosts {
                 copier_ps_per_byte: copying(Time::ZERO, None).ps_per_byte,
                 ..rendezvous(&mpi.shared_memory)
             },
-            Way::NetworkEager => Terms { gap, ..eager(&mpi.network) },
-            Way::NetworkRendezvous => Terms { gap, ..rendezvous(&mpi.network) },
+            Way::NetworkEager => Terms { gap, over_tcp, ..eager(&mpi.network) },
+            Way::NetworkRendezvous => Terms { gap, over_tcp, ..rendezvous(&mpi.network) },
             Way::NetworkZeroCopy => {
                 let (network, tier) = (&mpi.network, mpi.network.zero_copy.unwrap_or_default());
                 Terms {
@@ -306,6 +307,8 @@ impl Costs {
             resources.cross(layout, from.node, [from.data, layout.nics[out as usize]], share, hops);
             resources.nics.load_directed(from.node, out, Direction::Out, share, hops);
             resources.nics.load_directed(to.node, into, Direction::In, share, hops);
+            resources.duplex.load(from.node, out, share, hops);
+            resources.duplex.load(to.node, into, share, hops);
             resources.cross(layout, to.node, [layout.nics[into as usize], to.data], share, hops);
         }
         let [_, _, within_socket, across_sockets] = self.host.core_latency;

@@ -65,6 +65,8 @@ pub struct Terms {
     pub header: u64,
     /// Least time between two messages through the path's gate.
     pub gap: Time,
+    /// Whether the machine's [`Tcp`](crate::machine::Tcp) applies.
+    pub over_tcp: bool,
 }
 
 /// Where a message goes. Its hops are handed over beside it.

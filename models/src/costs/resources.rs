@@ -68,6 +68,8 @@ pub(super) struct Resources {
     pub connections: Bank,
     /// A NIC with its cable and its PCIe link.
     pub nics: Bank,
+    /// Both directions of a NIC together, under TCP.
+    pub duplex: Bank,
     /// The uplinks of PCIe switches; `Out` is towards the processor.
     pub pcie_switches: Bank,
     /// A GPU's PCIe or C2C link. Its rate depends on the other end, so a share is in picoseconds.
@@ -105,6 +107,7 @@ impl Resources {
             sources: bank(node.cores(), cluster.machine().mpi.source_rate),
             connections: bank(node.nics.len() as u32, connection_rate),
             nics: bank(2 * node.nics.len() as u32, nic_rate),
+            duplex: bank(node.nics.len() as u32, cluster.machine().mpi.tcp.unwrap_or_default().duplex_rate),
             pcie_switches: bank(2 * node.pcie_switches(), node.pcie.rate),
             gpu_host_links: bank(2 * gpus, Bytes(1) / Time(1)),
             nvlinks: bank(nvlinks, nvlink.rate),
@@ -154,12 +157,13 @@ impl Resources {
             format!("{kind}:{node}/{} {}", index / 2, ["out", "in"][index as usize % 2])
         };
         type Name<'n> = &'n dyn Fn(u32, u32) -> String;
-        let banks: [(Bank, Name); 9] = [
+        let banks: [(Bank, Name); 10] = [
             (self.memory, &|node, numa| format!("memory:{node}/{numa}")),
             (self.socket_links, &|node, index| directed("socket", node, index)),
             (self.sources, &|node, core| format!("copies from core:{node}/{core}")),
             (self.connections, &|node, nic| format!("nic:{node}/{nic} half duplex")),
             (self.nics, &|node, index| directed("nic", node, index)),
+            (self.duplex, &|node, nic| format!("nic:{node}/{nic} both ways")),
             (self.pcie_switches, &|node, index| directed("pcie-switch", node, index)),
             (self.gpu_host_links, &|node, index| directed("pcie", node, index)),
             (self.nvlinks, &|node, index| match layout.gpu.nvlink.wiring {

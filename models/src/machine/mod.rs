@@ -76,10 +76,20 @@ pub struct Mpi {
     /// pins under one lock.
     pub source_rate: Rate,
     pub across_sockets: AcrossSockets,
+    /// Present if messages between nodes go over TCP.
+    pub tcp: Option<Tcp>,
     pub fresh_pages: FreshPages,
 }
 
 impl Mpi {
+    pub fn queues_replies(&self) -> bool {
+        self.tcp.is_some_and(|tcp| tcp.queued_replies)
+    }
+
+    pub fn burst(&self) -> Option<Bytes> {
+        self.tcp.map(|tcp| tcp.burst).filter(|burst| burst.0 > 0)
+    }
+
     /// From a common start until the ranks on `nodes` nodes have all entered a call.
     pub fn entry_time(&self, nodes: u32) -> Time {
         self.call_overhead + self.barrier_skew * u64::from(nodes.next_power_of_two().ilog2())
@@ -110,6 +120,18 @@ impl Default for FreshPages {
             trimmed_rate: Rate::UNLIMITED,
         }
     }
+}
+
+/// What TCP, and the links that it runs on, may add. `calibrate` looks for each of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tcp {
+    /// Whether the reply of a handshake waits behind the data that its rank is sending to the same peer.
+    pub queued_replies: bool,
+    /// The most that a NIC carries in both directions together, as acknowledgements go against the data.
+    pub duplex_rate: Rate,
+    /// What an idle link lets through at once, if its rate is that of a shaper's token bucket.
+    pub burst: Bytes,
 }
 
 /// What changes for a message through shared memory when it goes to another socket.

@@ -14,6 +14,7 @@ use super::median;
 use super::parameters::{Parameter, shifted};
 use super::probe::{self, Configuration, Probe};
 use super::surrogate::{Slope, Surrogate, objective};
+use super::survey::{Finding, LINK_RATE, ONLY_SURVEYED, Survey};
 use crate::Effort;
 use crate::measurements::Series;
 
@@ -77,8 +78,7 @@ impl Fitter<'_> {
     }
 
     fn residuals(&self, probes: &mut [&mut Probe], shifts: &[f64]) -> Result<Vec<f64>> {
-        let machine = self.machine(shifts);
-        probes.par_iter_mut().map(|probe| Ok(probe.residual(&machine, self.effort)?.unwrap_or(0.0))).collect()
+        probe::residuals(probes, &self.machine(shifts), self.effort)
     }
 
     /// A point that does not notice a whole family is not simulated for its members.
@@ -169,10 +169,39 @@ impl Fitter<'_> {
     }
 }
 
+/// An estimate starts from the user's machine, and not from what the survey made of it.
+fn with_findings(mut estimates: Vec<Estimate>, findings: Vec<Finding>) -> Vec<Estimate> {
+    for Finding { key, start, value } in findings {
+        match estimates.iter_mut().find(|estimate| estimate.key == key) {
+            Some(fitted) => fitted.start = start,
+            None => {
+                let interval = [value.clone(), value.clone()];
+                estimates.push(Estimate {
+                    key: key.into(),
+                    start,
+                    value,
+                    interval,
+                    at_bound: false,
+                    needs: None,
+                });
+            }
+        }
+    }
+    estimates
+}
+
+fn other_link(Finding { key, start, value }: &Finding) -> Diagnostic {
+    Diagnostic::note(format!(
+        "the links carry about {value}, not the machine's {start}, so the fit starts there"
+    ))
+    .help(format!("if they should be as the machine says, check the network, or add --fix {key}"))
+}
+
 fn free_parameters(machine: &Machine, traffic: &[Traffic], fixed: &[String]) -> Result<Vec<Parameter>> {
-    if let Some(unknown) = fixed.iter().find(|&start| !Parameter::keys().any(|key| key.starts_with(start))) {
+    let keys = || Parameter::keys().chain(ONLY_SURVEYED.map(String::from));
+    if let Some(unknown) = fixed.iter().find(|&start| !keys().any(|key| key.starts_with(start))) {
         return Err(Diagnostic::error(format!("no fitted parameter starts with `{unknown}`"))
-            .suggest(unknown, Parameter::keys()));
+            .suggest(unknown, keys()));
     }
     let mut parameters = Parameter::of(machine, traffic);
     parameters.retain(|parameter| !fixed.iter().any(|start| parameter.key.starts_with(start)));
@@ -264,8 +293,8 @@ pub fn calibrate<'m>(
 ) -> Result<Fit<'m>> {
     let machine = Arc::new(machine);
     let traffic = Vec::from_iter(BTreeSet::from_iter(series.iter().map(|series| series.scenario.traffic())));
-    let fitter =
-        Fitter { start: &machine, parameters: free_parameters(&machine, &traffic, &options.fixed)?, effort };
+    // A mistake in `fixed` should not wait for the first simulations.
+    free_parameters(&machine, &traffic, &options.fixed)?;
     let configurations = Configuration::all(series, &machine)?;
     let Selection { mut fitted, spare, only_checked, unused } =
         Selection::new(&configurations, &machine, options.budget, effort)?;
@@ -276,7 +305,11 @@ pub fn calibrate<'m>(
         ))
         .help("raise --budget, or add logs of smaller jobs"));
     }
+    let Survey { machine: start, findings, .. } = Survey::of(&machine, &mut fitted, &options.fixed, effort)?;
+    let fitter =
+        Fitter { start: &start, parameters: free_parameters(&start, &traffic, &options.fixed)?, effort };
     let diagnostics = [
+        findings.iter().filter(|finding| finding.key == LINK_RATE).map(other_link).collect(),
         probe::diagnostics(&configurations),
         probe::left_out(&only_checked, "checked but not fitted, as it is over --budget"),
         probe::left_out(&unused, "not used, as it is far over --budget or would not end"),
@@ -313,7 +346,7 @@ pub fn calibrate<'m>(
     let (accuracy, errors_before) = traffic.iter().filter_map(|&traffic| accuracy(traffic, &errors)).unzip();
     let sources = BTreeSet::from_iter(series.iter().map(|series| series.file.clone()));
     Ok(Fit {
-        estimates: fitter.estimates(&shifts, &deviations),
+        estimates: with_findings(fitter.estimates(&shifts, &deviations), findings),
         calibration: Calibration {
             machine: options.name.clone(),
             sources: sources.into_iter().collect(),

@@ -5,6 +5,7 @@ mod fit;
 mod parameters;
 mod probe;
 mod surrogate;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod trust;

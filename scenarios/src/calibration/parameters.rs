@@ -53,6 +53,7 @@ const FAMILIES: &[Family] = &[
     Family { traffic: MPI, run: "osu_reduce and osu_gather up to 512 MiB", prefix: "mpi.fresh_pages.", members: &[("mapped_rate", THROUGHPUT), ("trimmed_rate", THROUGHPUT)] },
     Family { traffic: MPI, run: "osu_latency and osu_scatter on several nodes", prefix: "mpi.network.", members: EAGER },
     Family { traffic: MPI, run: "osu_latency and osu_scatter on several nodes, above 256 KiB", prefix: "mpi.network.", members: RENDEZVOUS },
+    Family { traffic: MPI, run: "validate --probe on several nodes", prefix: "mpi.tcp.", members: &[("duplex_rate", (0.7, 1.1))] },
     Family { traffic: MPI, run: "osu_latency and osu_scatter on 1 node", prefix: "mpi.shared_memory.", members: EAGER },
     Family { traffic: MPI, run: "osu_latency and osu_scatter on 1 node, above 16 KiB", prefix: "mpi.shared_memory.", members: RENDEZVOUS },
     Family { traffic: MPI, run: "osu_bcast on a few and on all cores of 1 node", prefix: "",
@@ -89,6 +90,10 @@ pub(super) struct Parameter {
     pub run: &'static str,
     pub shifts: (f64, f64),
     start: Quantity,
+}
+
+pub(super) fn three_digits(value: f64) -> f64 {
+    format!("{value:.2e}").parse().expect("a number was just written")
 }
 
 fn pointer(key: &str) -> String {
@@ -136,13 +141,12 @@ impl Parameter {
 
     /// The value as a file has it, to three digits.
     pub fn text(&self, shift: f64) -> String {
-        let round = |value: f64| format!("{value:.2e}").parse::<f64>().expect("a number was just written");
         let cost = shift.exp();
         match self.start {
-            Quantity::Time(time) => Time::from_ps(round(time.0 as f64 * cost)).to_string(),
-            Quantity::Rate(rate) => Rate(round(rate.0 / cost).max(1.0)).to_string(),
+            Quantity::Time(time) => Time::from_ps(three_digits(time.0 as f64 * cost)).to_string(),
+            Quantity::Rate(rate) => Rate(three_digits(rate.0 / cost).max(1.0)).to_string(),
             Quantity::Capacity(size) => {
-                Bytes((round(size.0 as f64 / 1024.0 / cost).ceil() as u64) << 10).to_string()
+                Bytes((three_digits(size.0 as f64 / 1024.0 / cost).ceil() as u64) << 10).to_string()
             }
         }
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use collsim_models::{Bytes, Diagnostic, Machine, Result, Time};
 use collsim_sim::comm::Detail;
 use collsim_sim::engine;
+use rayon::prelude::*;
 
 use crate::benchmark::NCCL_TESTS_CALLS;
 use crate::measurements::Series;
@@ -130,6 +131,15 @@ impl Probe<'_> {
         let time = self.predict(machine, effort)?.filter(|&time| time > Time::ZERO);
         Ok(time.map(|time| (time.as_us() / self.measured.as_us()).ln()))
     }
+}
+
+/// Zero for a point that has no prediction.
+pub(super) fn residuals(
+    probes: &mut [&mut Probe],
+    machine: &Arc<Machine>,
+    effort: &Effort,
+) -> Result<Vec<f64>> {
+    probes.par_iter_mut().map(|probe| Ok(probe.residual(machine, effort)?.unwrap_or(0.0))).collect()
 }
 
 /// Names the sizes of each configuration that were left out, and `why`.

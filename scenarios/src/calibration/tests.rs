@@ -54,6 +54,46 @@ fn a_link_never_beats_its_specification() {
     );
 }
 
+/// Messages on links of 20 MB/s, with 10 us of latency and a burst. `exchange` says how many times its own
+/// bytes a sendrecv takes in a run of them.
+fn slow_ethernet(burst: u64, exchange: u64) -> [Series; 2] {
+    let time = |bytes: u64| Time::from_us(10.0 + bytes as f64 / 20.0);
+    let series = |keys: &str, sizes: &[u64], time: &dyn Fn(u64) -> Time| Series {
+        scenario: Scenario::from_ron(&format!(r#"(library: "generic", nodes: 2, ppn: 1, {keys})"#)).unwrap(),
+        samples: sizes.iter().map(|&size| Sample { size: Bytes(size), time: time(size) }).collect(),
+        ..pingpong(1.0, 1.0)
+    };
+    [
+        series(r#"benchmark: "osu", collective: "pingpong""#, &[8, 48 << 10, 1 << 20, 4 << 20], &|size| {
+            time(size.saturating_sub(burst))
+        }),
+        series(r#"benchmark: "nccl-tests", collective: "sendrecv""#, &[1 << 20, 2 << 20], &|size| {
+            time(size) * exchange
+        }),
+    ]
+}
+
+#[test]
+fn a_fit_finds_the_speed_of_an_ethernet_and_the_effects_of_tcp() {
+    let values = |series: [Series; 2], fixed: &[&str]| {
+        let fixed = fixed.iter().map(|&key| key.into()).collect();
+        let options = FitOptions { name: "fitted".into(), budget: DEFAULT_BUDGET, rounds: 2, fixed };
+        let start = Machine::from_ron(r#"(base: "ethernet")"#).unwrap();
+        let fit = calibrate(start.clone(), &series, &options, &Effort::default()).unwrap();
+        start.with_values(fit.estimates.iter().map(|estimate| (&*estimate.key, &*estimate.value))).unwrap()
+    };
+    let (plain, shaped) = (values(slow_ethernet(0, 1), &[]), values(slow_ethernet(20_000, 2), &[]));
+    for machine in [&plain, &shaped] {
+        assert!((machine.node.nic.rate.as_gb_per_s() / 0.02 - 1.0).abs() < 0.02);
+    }
+    assert_eq!(plain.mpi.tcp, Some(Default::default()));
+    assert!(shaped.mpi.queues_replies());
+    assert!(shaped.mpi.burst().unwrap().0.abs_diff(20_000) < 2000);
+
+    let held = values(slow_ethernet(20_000, 2), &["node.nic.rate", "mpi.tcp"]);
+    assert_eq!((held.node.nic.rate, held.mpi.tcp), ("23.5 Gb/s".parse().unwrap(), Some(Default::default())));
+}
+
 #[test]
 fn pairs_share_their_nic() {
     let predict = |benchmark: &str, collective: &str| {

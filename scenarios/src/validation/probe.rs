@@ -16,6 +16,7 @@ const ONE_RANK: &[Run] = &[("copies", r#"collective: "allgather", sizes: "8,4K,3
 const PAIR: &[Run] = &[
     ("latency and bandwidth", r#"collective: "pingpong", sizes: "8:64M""#),
     ("both directions at once", r#"collective: "sendrecv", sizes: "8,512,8K,32K,128K,512K,2M,8M,32M""#),
+    ("exchanges back to back", r#"collective: "sendrecv", benchmark: "nccl-tests", sizes: "128K,512K""#),
     ("message rate", r#"collective: "bcast", benchmark: "nccl-tests", sizes: "8,128,2K""#),
     (
         "reduction",

@@ -38,6 +38,8 @@ pub struct Tariff {
     pub is_flow: bool,
     /// Whether they queue at a NIC or for the receiver's processor.
     pub takes_turns: bool,
+    /// Whether they line up in the streams of [`super::tcp`], rather than by connection.
+    pub is_streamed: bool,
 }
 
 impl Tariff {
@@ -45,6 +47,7 @@ impl Tariff {
     pub fn new(costs: &Costs, path: Path, hops: &[Hop]) -> Tariff {
         let terms @ &Terms { delivery, header, .. } = costs.terms(path.terms);
         let is_flow = !hops.is_empty() || (delivery == Delivery::Acknowledged && path.ps_per_byte > 0.0);
+        let mpi = &costs.cluster().machine().mpi;
         Tariff {
             path,
             delivery,
@@ -53,7 +56,9 @@ impl Tariff {
                 || costs.cluster().disturbs_processors(),
             is_flow,
             takes_turns: terms.copier_ps_per_byte > 0.0
-                || (is_flow && terms.gap > Time::ZERO && path.gate.is_some()),
+                || (is_flow && terms.gap > Time::ZERO && path.gate.is_some())
+                || (terms.over_tcp && mpi.burst().is_some()),
+            is_streamed: terms.over_tcp && mpi.queues_replies(),
         }
     }
 }

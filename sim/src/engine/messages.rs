@@ -47,7 +47,7 @@ pub struct Message {
     /// The earliest time at which its data can move, as far as is known.
     pub ready: Time,
     /// When the receive was posted.
-    expected: Time,
+    pub expected: Time,
     /// The receiver's processor, or `NONE` until the receive is posted.
     pub receiver: u32,
     /// The next of its connection's unmatched messages; once it has arrived, of its receiver's arrivals.
@@ -195,7 +195,7 @@ impl Engine {
             }
             Delivery::Eager | Delivery::Acknowledged => posted,
         };
-        self.launch(number, route, ready);
+        self.launch(number, route, Side::Send, ready);
         number
     }
 
@@ -212,7 +212,7 @@ impl Engine {
         let (route, ready, arrival) = (message.route, message.ready, message.done[Side::Receive as usize]);
         let tariff = self.flows.tariff(route);
         match tariff.delivery {
-            Delivery::Rendezvous { .. } => self.launch(number, route, ready.max(posted)),
+            Delivery::Rendezvous { .. } => self.launch(number, route, Side::Receive, ready.max(posted)),
             Delivery::Acknowledged if arrival != Time::NEVER => {
                 self.complete(number, Side::Send, arrival.max(posted) + tariff.path.latency);
             }
@@ -229,12 +229,13 @@ impl Engine {
         }
     }
 
-    /// Nothing but the network holds the message back after `ready`. A connection drains one message at a
+    /// Nothing but the network holds the message back after `matched`. A connection drains one message at a
     /// time, which is what lets the segments of a pipeline arrive one after another.
     #[inline(always)]
-    fn launch(&mut self, number: u32, route: u32, mut ready: Time) {
-        let &Tariff { path: Path { latency, .. }, delivery, is_flow, takes_turns, .. } =
+    fn launch(&mut self, number: u32, route: u32, by: Side, matched: Time) {
+        let &Tariff { path: Path { latency, .. }, delivery, is_flow, takes_turns, is_streamed, .. } =
             self.flows.tariff(route);
+        let mut ready = matched;
         if let Delivery::Rendezvous { handshake } = delivery {
             ready += if handshake { latency + latency } else { latency } + self.jitter();
         }
@@ -243,6 +244,9 @@ impl Engine {
                 true => self.events.push(ready, Event::Start(number)),
                 false => self.drain_freely(number, route, ready),
             };
+        }
+        if is_streamed {
+            return self.join_stream(number, by, matched, ready);
         }
         let message = &mut self.messages[number];
         if message.may_be_followed || self.lined_up > 0 {
@@ -317,11 +321,15 @@ impl Engine {
     fn admit(&mut self, number: u32) -> bool {
         let (now, Message { bytes, route, receiver, .. }) = (self.events.now(), self.messages[number]);
         let &Tariff { path: Path { gate, terms, .. }, is_flow, .. } = self.flows.tariff(route);
-        let &Terms { gap, copier_ps_per_byte, .. } = self.costs.terms(terms);
+        let &Terms { gap, copier_ps_per_byte, over_tcp, .. } = self.costs.terms(terms);
         let mut start = now;
         if let Some(gate) = gate {
             start = start.max(self.gates[gate as usize]);
             self.gates[gate as usize] = start + gap;
+        }
+        if over_tcp && let Some(buckets) = &mut self.buckets {
+            let message = &mut self.messages[number];
+            message.bytes -= buckets.take(self.costs.cluster(), message.envelope, bytes, start);
         }
         if copier_ps_per_byte > 0.0 {
             let copying = Time::of_bytes(bytes, copier_ps_per_byte);
@@ -340,14 +348,16 @@ impl Engine {
     #[inline(always)]
     pub(super) fn end_flows(&mut self, route: u32) {
         let now = self.events.now();
-        let &Tariff { path: Path { latency, .. }, delivery, .. } = self.flows.tariff(route);
+        let &Tariff { path: Path { latency, .. }, delivery, is_streamed, .. } = self.flows.tariff(route);
         while let Some(number) = self.flows.pop_ended(route) {
             let message = &self.messages[number];
             if message.is_local_work() {
                 self.complete(number, Side::Send, now);
                 continue;
             }
-            if message.may_be_followed {
+            if is_streamed {
+                self.leave_stream(number);
+            } else if message.may_be_followed {
                 self.leave_line(number);
             }
             self.arrive(number, delivery, latency, now);
@@ -360,9 +370,14 @@ impl Engine {
         if next_launched == NONE {
             self.connections.update(envelope, |connection| connection.last_launched = NONE);
         } else {
-            let Message { route, ready, .. } = self.messages[next_launched];
-            self.take_turn(next_launched, self.flows.tariff(route).delivery, ready.max(self.events.now()));
+            self.take_turn_when_ready(next_launched);
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn take_turn_when_ready(&mut self, number: u32) {
+        let Message { route, ready, .. } = self.messages[number];
+        self.take_turn(number, self.flows.tariff(route).delivery, ready.max(self.events.now()));
     }
 
     #[inline(always)]

@@ -17,6 +17,7 @@ mod queue;
 mod recent_routes;
 mod state;
 mod steady_state;
+mod tcp;
 #[cfg(test)]
 mod tests;
 pub mod trace;

@@ -22,6 +22,7 @@ use super::messages::{Message, Side};
 use super::pool::{NONE, Pool};
 use super::queue::EventQueue;
 use super::recent_routes::RecentRoutes;
+use super::tcp::{Buckets, Streams};
 use crate::comm::{
     Buf, Envelope, Executor, Fold, Processor, Request, SendMode, Space, Strand, Unmatched, Work, prefetch,
 };
@@ -63,6 +64,8 @@ pub struct Engine {
     pub(super) messages: Pool<Message>,
     pub(super) connections: Connections,
     pub(super) faults: Faults,
+    pub(super) streams: Streams,
+    pub(super) buckets: Option<Buckets>,
     /// When each NIC can send its next message.
     pub(super) gates: Vec<Time>,
     /// Senders and numbers of the messages that ask for their turn at the present time.
@@ -103,6 +106,8 @@ impl Engine {
             messages: Pool::with_capacity(messages),
             connections: Connections::new(ranks),
             faults: Faults::new(costs.cluster()),
+            streams: Streams::new(costs.cluster()),
+            buckets: Buckets::new(costs.cluster()),
             gates: vec![Time::ZERO; costs.gates() as usize],
             jitter: (jitter > Time::ZERO).then(|| (jitter, SmallRng::seed_from_u64(options.seed))),
             disturbed: Processors::disturbed(costs.cluster()),
@@ -203,6 +208,7 @@ impl Engine {
         let message = &mut self.messages[number];
         if side == Side::Receive {
             self.strands[message.receiver as usize].ties -= 1;
+            self.streams.note_receive(message.envelope.destination);
         }
         if side == Side::Receive && message.receive_overhead > Time::ZERO {
             message.next = std::mem::replace(&mut self.strands[strand as usize].arrivals, number);

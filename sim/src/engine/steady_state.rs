@@ -23,6 +23,9 @@ const RANK_TOLERANCE: f64 = 0.004;
 /// A run with fewer messages takes a millisecond or two in full.
 const FEW_MESSAGES: u64 = 5000;
 
+/// In a loop of this length, one slow step and its aftermath stay well within the tolerance of 1%.
+const HIDES_ONE_STEP: u64 = 500;
+
 /// More would need too many corners.
 const MAX_AXES: usize = 3;
 
@@ -87,6 +90,7 @@ pub fn skip_steady_state(
 ) -> Result<(Finished, bool)> {
     let sampled = match run(Sampling { shortest: SHORTEST_LOOP, kept: FxHashMap::default() }) {
         Ok(first) if first.loops.is_empty() => return Ok((first, false)),
+        Ok(first) if may_skip_an_exchange(&first.loops, cluster) => None,
         Ok(first) => extrapolate(axes(&first.loops, cluster), first, &run),
         Err(_) => None,
     };
@@ -94,6 +98,13 @@ pub fn skip_steady_state(
         Some(finished) => Ok((finished, true)),
         None => Ok((run(Sampling::none())?, false)),
     }
+}
+
+/// Half way through a loop over all ranks, each sends to the one that it receives from. Where replies queue,
+/// that step is slower than those that are sampled.
+fn may_skip_an_exchange(loops: &[Loop], cluster: &Cluster) -> bool {
+    cluster.machine().mpi.queues_replies()
+        && loops.iter().any(|seen| seen.walks_ranks && seen.length < HIDES_ONE_STEP)
 }
 
 /// `None` if sampling does not pay or a sampled run fails, which the complete run then decides.

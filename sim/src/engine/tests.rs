@@ -290,3 +290,54 @@ proptest! {
         }
     }
 }
+
+/// Messages above 100 bytes shake hands.
+fn over_tcp(effects: &str) -> String {
+    format!("node: ({WIRE}), mpi: (network: (eager_limit: 100, handshake: true), tcp: ({effects}))")
+}
+
+async fn halves_exchange(comm: &Comm<'_>, call: &Call<'_>) {
+    let peer = (comm.rank() + comm.size() / 2) % comm.size();
+    comm.sendrecv(peer, call.send, peer, call.recv).await;
+}
+
+#[test]
+fn a_reply_waits_behind_the_data_to_its_peer() {
+    let twice = async |comm: &Comm<'_>, call: &Call<'_>| {
+        halves_exchange(comm, call).await;
+        halves_exchange(comm, call).await;
+    };
+    // Three latencies and the drain, twice.
+    assert_eq!(ends_ns(&over_tcp(""), 2, 1, 50_000, twice).unwrap(), [112_000.0; 2]);
+    // The first requests cross. In the second exchange one reply and its data follow the other's data.
+    let queued = over_tcp("queued_replies: true");
+    assert_eq!(ends_ns(&queued, 2, 1, 50_000, twice).unwrap(), [112_000.0 + 4000.0 + 50_000.0; 2]);
+    // Eager messages need no reply: the drain and one latency, twice.
+    assert_eq!(ends_ns(&queued, 2, 1, 100, twice).unwrap(), [4200.0; 2]);
+}
+
+#[test]
+fn a_reply_does_not_wait_for_data_to_others() {
+    let shifts = async |comm: &Comm<'_>, call: &Call<'_>| {
+        for _ in 0..2 {
+            comm.sendrecv((comm.rank() + 1) % 3, call.send, (comm.rank() + 2) % 3, call.recv).await;
+        }
+    };
+    assert_eq!(ends_ns(&over_tcp("queued_replies: true"), 3, 1, 50_000, shifts).unwrap(), [112_000.0; 3]);
+}
+
+#[test]
+fn both_directions_of_a_nic_share_its_duplex_rate() {
+    let machine = over_tcp(r#"duplex_rate: "1.6 GB/s""#);
+    assert_eq!(ends_ns(&machine, 2, 1, 8000, first_half_sends).unwrap(), [6000.0 + 8000.0; 2]);
+    assert_eq!(ends_ns(&machine, 2, 1, 8000, halves_exchange).unwrap(), [6000.0 + 10_000.0; 2]);
+}
+
+#[test]
+fn an_idle_link_saves_for_one_burst() {
+    let machine = over_tcp("burst: 10000");
+    assert_eq!(ends_ns(&machine, 2, 1, 50_000, first_half_sends).unwrap(), [6000.0 + 40_000.0; 2]);
+    // The first of two ranks takes all the tokens, and the rest of both messages drains at the link's rate.
+    let ends = ends_ns(&machine, 2, 2, 50_000, first_half_sends).unwrap();
+    assert_eq!(ends[2..], [6000.0 + 80_000.0, 6000.0 + 90_000.0]);
+}

@@ -8,8 +8,10 @@ use super::{Group, assign};
 
 const HAN_SEGMENTS: [u32; 3] = [256 << 10, 1 << 20, 4 << 20];
 const ADAPT_SEGMENTS: [u32; 2] = [64 << 10, 256 << 10];
+const SHORT_ADAPT_SEGMENT: u32 = 4 << 10;
 /// Binomial, binary, pipeline and four chains.
-const ADAPT_TREES: [u32; 4] = [1, 3, 4, 5];
+const ADAPT_TREES: [u32; 4] = [1, 3, ADAPT_PIPELINE, 5];
+const ADAPT_PIPELINE: u32 = 4;
 
 impl OpenMpi {
     /// For HAN's `intra` algorithm of bcast, reduce or allreduce.
@@ -20,9 +22,11 @@ impl OpenMpi {
             steps.iter().map(move |step| assign(format!("coll_adapt_{step}_{name}"), value))
         };
         let segments: Vec<_> = HAN_SEGMENTS.iter().map(|&bytes| vec![han("segsize", bytes)]).collect();
-        let through_adapt =
-            ADAPT_TREES.map(|tree| adapt("algorithm", tree).chain([han("up_module", 1)]).collect());
-        let mut axes = vec![segments.clone(), through_adapt.into()];
+        let through_adapt = |tree| adapt("algorithm", tree).chain([han("up_module", 1)]);
+        let mut trees: Vec<Vec<_>> = ADAPT_TREES.map(|tree| through_adapt(tree).collect()).into();
+        // Adapt's pipeline fills anew for each of HAN's segments, so it may gain only with far shorter ones.
+        trees.push(through_adapt(ADAPT_PIPELINE).chain(adapt("segment_size", SHORT_ADAPT_SEGMENT)).collect());
+        let mut axes = vec![segments.clone(), trees];
         axes.push(ADAPT_SEGMENTS.map(|bytes| adapt("segment_size", bytes).collect()).into());
         axes.extend(steps.iter().flat_map(|&step| self.libnbc_group(step).axes));
         if self.release.major < 6 && self.has_host_buffers {

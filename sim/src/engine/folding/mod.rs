@@ -100,7 +100,10 @@ pub fn folds<'a>(
     root: Rank,
 ) -> impl Iterator<Item = Fold> + 'a {
     let (ranks, mut sample) = (cluster.ranks(), Sample { cluster, program, scripts: FxHashMap::default() });
+    // Of two like ranks one replies first, and a token bucket serves one message before its images.
+    let mpi = &cluster.machine().mpi;
     let pays = cluster.is_uniform()
+        && !(mpi.queues_replies() || mpi.burst().is_some())
         && ranks >= FEW_RANKS
         && sample.script(ranks - 1).posts() * u64::from(ranks) >= FEW_POSTS;
     let witnesses = [root, ranks - 1, ranks / 3, ranks / 2 + 1].map(|rank| rank % ranks);
