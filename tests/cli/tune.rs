@@ -64,6 +64,21 @@ fn the_reported_times_are_those_of_the_written_files() {
 }
 
 #[test]
+fn a_rule_for_all_sizes_is_guarded_far_from_the_tuned_ones() {
+    let folder = folder();
+    let calls = format!("{JOB} --nodes 6 --library ompi-4.1 --collective gather,scatter,scan");
+    let far = format!("{calls} --sizes 1,3,100,5000,1000000,30000000");
+    for tuned in ["8", "256K"] {
+        folder.output(&format!("tune {calls} --sizes {tuned} --out out"));
+        let (before, after) = (times(&folder, &far), times(&folder, &format!("{far} --env-file out/env.sh")));
+        assert!(
+            before.iter().zip(&after).all(|(before, after)| *after < 1.05 * before),
+            "{before:?} {after:?}"
+        );
+    }
+}
+
+#[test]
 fn fuller_nodes_are_guarded_on_request() {
     let folder = folder();
     let calls = "--collective allreduce,bcast,alltoall --sizes 16:256K";

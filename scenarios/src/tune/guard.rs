@@ -27,6 +27,8 @@ const WIDEST_GAP: u64 = 1024;
 const NARROWEST_GAPS: [u64; 2] = [2, 8];
 const SLIM: f64 = 1.1;
 
+/// However small the tuned sizes are, calls up to this one are checked.
+const FAR_SIZE: u64 = 64 << 20;
 /// Algorithms for a power of two of ranks take up to this much longer when they must fold others in.
 const FOLDING_IN: f64 = 2.0;
 
@@ -59,8 +61,9 @@ pub struct Guards {
 }
 
 /// Each doubling from the least size to beyond the largest, with a size just above it, one just below
-/// and one halfway.
-fn sizes(tuned: &[u64], element: u64) -> Vec<u64> {
+/// and one halfway. Parameters and some rules serve all sizes, so a few lie further out, from the `shortest` call on.
+fn sizes(tuned: &[u64], shortest: u64) -> Vec<u64> {
+    let element = u64::from(WIDE_ELEMENT);
     let (least, largest) = (tuned[0].max(2).ilog2() - 1, tuned[tuned.len() - 1].max(1).ilog2() + 2);
     let around = |size: u64| {
         [
@@ -71,13 +74,17 @@ fn sizes(tuned: &[u64], element: u64) -> Vec<u64> {
         ]
     };
     let all = (least..=largest).flat_map(|power| around(1 << power)).chain(tuned.iter().copied());
-    BTreeSet::from_iter(all.map(|size| size.next_multiple_of(element))).into_iter().collect()
+    let further =
+        (shortest.ilog2()..least.max(element.ilog2())).chain((largest + 2..=FAR_SIZE.ilog2()).step_by(2));
+    let all = all.map(|size| size.next_multiple_of(element)).chain(further.map(|power| 1 << power));
+    BTreeSet::from_iter(all).into_iter().collect()
 }
 
 impl Guards {
     pub fn new(ledger: &Ledger, operations: &[Operation], tuned_sizes: &[u64]) -> Result<Guards> {
         let bench = ledger.bench;
-        let sizes = sizes(tuned_sizes, WIDE_ELEMENT.into());
+        let sizes =
+            sizes(tuned_sizes, bench.start.scenario.datatype.map_or(1, |named| named.0.bytes().into()));
         let mut lines = Vec::new();
         for (job, shape) in
             bench.jobs.iter().enumerate().filter(|(_, job)| matches!(job.role, Role::Tuned | Role::Guard))
@@ -87,8 +94,9 @@ impl Guards {
                 let probe = |wide, &size| Probe { job, operation, wide, size };
                 lines.push(sizes.iter().map(|size| probe(false, size)).collect::<Vec<_>>());
                 if bench.space.counts_elements(operation.collective) {
-                    let few_elements =
-                        sizes.iter().filter(|&&size| size <= u64::from(WIDE_ELEMENT * shape.ranks()));
+                    let few_elements = sizes.iter().filter(|&&size| {
+                        (u64::from(WIDE_ELEMENT)..=u64::from(WIDE_ELEMENT * shape.ranks())).contains(&size)
+                    });
                     lines.push(few_elements.map(|size| probe(true, size)).collect());
                 }
             }
