@@ -32,6 +32,8 @@ const NONBLOCKING: [Collective; 6] = [Allgather, Allreduce, Bcast, Exscan, Reduc
 /// A deep pipeline is slow to simulate, so large communicators try fewer and longer segments.
 const SEGMENTS_OF_ALL_RANKS: u64 = 1 << 17;
 const SEGMENT_POWERS: std::ops::RangeInclusive<u32> = 10..=23;
+/// Each message is a system call and packets of its own, whose work in the kernel the model does not see.
+const LEAST_TCP_SEGMENT: u64 = 16 << 10;
 const CHAIN_FANOUTS: [u32; 2] = [2, 4];
 const RADICES: [u32; 3] = [2, 4, 8];
 
@@ -51,6 +53,7 @@ pub struct OpenMpi {
     pub han: Han,
     /// Whether Open MPI is likely to be built with coll/cuda.
     has_gpus: bool,
+    uses_tcp: bool,
     pub has_host_buffers: bool,
     /// The starting configuration.
     pub values: Values,
@@ -60,11 +63,6 @@ pub struct OpenMpi {
 
 pub fn collectives() -> impl Iterator<Item = Collective> {
     CollectiveId::all().filter_map(CollectiveId::collective)
-}
-
-fn least_segment(lookup: &Lookup) -> u64 {
-    let most_segments = (SEGMENTS_OF_ALL_RANKS / u64::from(lookup.ranks)).clamp(64, 4096);
-    (lookup.bytes.unwrap_or(0) / most_segments).next_power_of_two().min(1 << SEGMENT_POWERS.end())
 }
 
 impl OpenMpi {
@@ -101,6 +99,7 @@ impl OpenMpi {
             full_counts: options.full_counts,
             han,
             has_gpus: start.machine.as_ref().is_some_and(|machine| !machine.node.gpus.is_empty()),
+            uses_tcp: start.machine.as_ref().is_some_and(|machine| machine.mpi.tcp.is_some()),
             has_host_buffers: start.scenario.buffers.is_none_or(|buffers| buffers.0 == Buffers::Host),
             values,
             han_rules: han_rules.filter(|_| han == Han::On).unwrap_or_default(),
@@ -156,6 +155,12 @@ impl OpenMpi {
         others.chain(algorithms.iter().map(|&algorithm| Choice::Han(Component::Han, algorithm))).collect()
     }
 
+    fn least_segment(&self, lookup: &Lookup) -> u64 {
+        let most_segments = (SEGMENTS_OF_ALL_RANKS / u64::from(lookup.ranks)).clamp(64, 4096);
+        let least = (lookup.bytes.unwrap_or(0) / most_segments).next_power_of_two();
+        least.clamp(if self.uses_tcp { LEAST_TCP_SEGMENT } else { 1 }, 1 << SEGMENT_POWERS.end())
+    }
+
     fn tuned_options(&self, lookup: &Lookup) -> Vec<Vec<Choice>> {
         let (collective, bytes) = (lookup.knob.collective, lookup.bytes.unwrap_or(0));
 
@@ -176,7 +181,7 @@ impl OpenMpi {
                 let plain = tuned::Choice { algorithm, fanout, ..tuned::Choice::default() };
                 let segments = SEGMENT_POWERS.map(|power| 1u32 << power).filter(|&segment| {
                     traits.uses_segments
-                        && (least_segment(lookup)..bytes).contains(&segment.into())
+                        && (self.least_segment(lookup)..bytes).contains(&segment.into())
                         && (collective != Gather || segment == 1 << 15)
                 });
                 let segmented = segments.map(|segment_bytes| tuned::Choice { segment_bytes, ..plain });
@@ -302,7 +307,7 @@ impl Space for OpenMpi {
         if let Choice::Tuned(tuned::Choice { segment_bytes: bytes @ 1.., .. }) = &mut choice
             && lookup.knob.collective != Gather
         {
-            *bytes = (*bytes).max(least_segment(lookup) as u32);
+            *bytes = (*bytes).max(self.least_segment(lookup) as u32);
         }
         choice
     }
