@@ -6,6 +6,7 @@
 
 mod connections;
 mod estimate;
+mod executor;
 mod fair_share;
 mod flows;
 mod folding;
@@ -21,6 +22,7 @@ mod tcp;
 #[cfg(test)]
 mod tests;
 pub mod trace;
+mod waits;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
