@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn a_point_comes_back_as_it_was() {
         let calls = [
-            r#"(machine: "reference", nodes: 40, library: "generic", plan: "ring", sizes: "64M")"#,
+            r#"(machine: "reference", nodes: 32, library: "generic", plan: "ring", sizes: "64M")"#,
             r#"(machine: "alps", nodes: 3, collective: "bcast,iallreduce,barrier", sizes: "1M")"#,
             r#"(machine: "alps", nodes: 3, collective: "reduce", sizes: "1M", non_commutative: true, mca: {
                 "coll_han_priority": 0, "coll_tuned_use_dynamic_rules": 1, "coll_tuned_reduce_algorithm": 5})"#,

@@ -124,7 +124,7 @@ fn a_failed_test_is_called_out_and_the_next_one_is_used() {
 #[test]
 fn a_staged_run_is_called_out_and_not_used() {
     let table = "run,benchmark,collective,nodes,ppn,bytes,time_us\nx (staged),osu,bcast,2,1,8,90\nx,osu,bcast,2,1,8,3\n";
-    let read = read(table, "()");
+    let read = read(table, r#"(library: "ompi-5.0")"#);
     assert_eq!(read.series.iter().map(timings).collect::<Vec<_>>(), [[(8, 3.0)]]);
     assert!(read.diagnostics.iter().any(|warning| warning.message.contains("took no GPU buffers")));
 }
