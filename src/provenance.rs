@@ -7,6 +7,8 @@ use collsim_scenarios::Scenario;
 
 /// A longer file is only named.
 const MAX_QUOTED_BYTES: usize = 256 << 10;
+/// How the settings that name a rule file end.
+const NAME_RULES: [&str; 3] = ["_rules_filename", "coll_ml_config_file", "NCCL_TUNER_CONFIG_FILE"];
 
 /// The name and text of the command line and of the files that the scenarios name, each once.
 pub fn sources<'s>(scenarios: impl IntoIterator<Item = &'s Scenario>) -> Vec<(String, String)> {
@@ -32,7 +34,13 @@ fn files(scenario: &Scenario) -> impl Iterator<Item = (String, String)> {
     let source =
         scenario.source.iter().map(|source| (source.path.display().to_string(), source.text.clone()));
     let rules = [&scenario.han_rules, &scenario.tuned_rules, &scenario.ml_config].into_iter().flatten();
-    let whole = scenario.machine.iter().map(PathBuf::from).chain(rules.chain(&scenario.mca_files).cloned());
+    let named = scenario
+        .mca
+        .iter()
+        .chain(&scenario.env)
+        .filter(|(name, _)| NAME_RULES.iter().any(|end| name.ends_with(end)));
+    let named = scenario.machine.iter().chain(named.map(|(_, path)| path)).map(PathBuf::from);
+    let whole = named.chain(rules.chain(&scenario.mca_files).cloned());
     // A job script may also hold tokens and passwords, and a report is made to be passed on.
     let is_setting = |line: &str| {
         ["OMPI_MCA_", "NCCL_", "CUDA_VISIBLE_DEVICES", "-mca "].iter().any(|mark| line.contains(mark))

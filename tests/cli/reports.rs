@@ -52,6 +52,10 @@ fn a_report_quotes_the_settings_of_a_script_and_not_its_secrets() {
     folder.output("run --machine hgx-a100 --nodes 1 --library nccl --sizes 8 --env-file job.sh --out out");
     let page = folder.read("out/report.html");
     assert!(page.contains("export NCCL_ALGO=Tree") && !page.contains("hunter2"));
+    folder.write("t.conf", "1\n2\n1\n1\n1\n0 3 0 0 # doubling\n");
+    let rules = "--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_dynamic_rules_filename t.conf";
+    folder.output(&format!("run --machine reference --nodes 1 --sizes 8 {rules} --out out"));
+    assert!(folder.read("out/report.html").contains("0 3 0 0 # doubling"));
 }
 
 /// Lists what a reader would find amiss, in the page's title.
