@@ -179,7 +179,7 @@ fn no_call_that_was_not_tuned_gets_5_percent_slower() {
         let (mut worst, mut points, mut changed) = ((0.0, String::new()), 0, 0);
         for shape in 0..10 {
             let random = &mut trial.random;
-            let nodes = if shape < 2 { tuned[shape] } else { random.random_range(1..=most) };
+            let nodes = tuned.get(shape).copied().unwrap_or_else(|| random.random_range(1..=most));
             let ppn = if shape < 6 { ppn } else { random.random_range(2..=ppn) };
             let sizes: Vec<u64> =
                 (0..8).map(|_| 4 * 2f64.powf(random.random_range(0.0..20.0)) as u64).collect();
