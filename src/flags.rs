@@ -14,29 +14,37 @@ use collsim_scenarios::fields::{Counts, Datatype, List, Named, SizeRange};
 use collsim_scenarios::{Benchmark, Effort, Scenario, Sweep};
 use collsim_sim::Operation;
 
+/// How the names of the variables that bear on a call start.
+pub const LIBRARY_VARIABLES: [&str; 3] = ["OMPI_MCA_", "NCCL_", "CUDA_VISIBLE_DEVICES"];
+
 /// A scenario file, flags, or both.
 #[derive(Args)]
 pub struct ScenarioFlags {
     /// A scenario file; flags override its values
     #[arg(value_name = "SCENARIO.ron")]
-    pub scenario: Option<PathBuf>,
+    scenario: Option<PathBuf>,
+    /// Take only this variant of the file; may be repeated
+    #[arg(long, value_name = "NAME", requires = "scenario")]
+    pub variant: Vec<String>,
     #[command(flatten)]
-    job: JobFlags,
-    #[command(flatten)]
-    call: CallFlags,
-    #[command(flatten)]
-    library: LibraryFlags,
+    setup: SetupFlags,
     #[command(flatten)]
     what_if: WhatIfFlags,
 }
 
 impl ScenarioFlags {
     pub fn sweep(&self) -> Result<Sweep> {
-        Sweep::new(&self.file()?, &self.flags())
+        Sweep::new(&self.chosen()?, &self.flags())
     }
 
     /// Without reading the libraries' files. Never empty.
     pub fn variants(&self) -> Result<Vec<Scenario>> {
+        self.chosen()?.sweep(&self.flags())
+    }
+
+    /// The same, whatever `--variant` says.
+    #[cfg(feature = "mpi")]
+    pub fn all_variants(&self) -> Result<Vec<Scenario>> {
         self.file()?.sweep(&self.flags())
     }
 
@@ -44,18 +52,36 @@ impl ScenarioFlags {
         Ok(self.scenario.as_deref().map(Scenario::load).transpose()?.unwrap_or_default())
     }
 
+    fn chosen(&self) -> Result<Scenario> {
+        let file = self.file()?;
+        Ok(Scenario { variants: Scenario::named(&file.variants, &self.variant)?, ..file })
+    }
+
     fn flags(&self) -> Scenario {
-        self.job
-            .scenario()
-            .under(&self.call.scenario())
-            .under(&self.library.scenario())
-            .under(&self.what_if.scenario())
+        self.setup.scenario().under(&self.what_if.scenario())
+    }
+}
+
+/// Which calls are made, where, and by which library.
+#[derive(Args)]
+pub struct SetupFlags {
+    #[command(flatten)]
+    job: JobFlags,
+    #[command(flatten)]
+    call: CallFlags,
+    #[command(flatten)]
+    library: LibraryFlags,
+}
+
+impl SetupFlags {
+    pub fn scenario(&self) -> Scenario {
+        self.job.scenario().under(&self.call.scenario()).under(&self.library.scenario())
     }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Job")]
-pub struct JobFlags {
+struct JobFlags {
     /// A preset (see `machine list`) or a RON file
     #[arg(long, value_name = "NAME|FILE")]
     machine: Option<String>,
@@ -92,7 +118,7 @@ pub struct JobFlags {
 }
 
 impl JobFlags {
-    pub fn scenario(&self) -> Scenario {
+    fn scenario(&self) -> Scenario {
         Scenario {
             machine: self.machine.clone(),
             nodes: self.nodes.clone(),
@@ -112,7 +138,7 @@ impl JobFlags {
 
 #[derive(Args)]
 #[command(next_help_heading = "Call")]
-pub struct CallFlags {
+struct CallFlags {
     /// MPI's names in lower case, such as bcast or iallreduce; also pingpong and sendrecv [default: allreduce]
     #[arg(long, value_name = "C[,C..]")]
     collective: Option<List<Operation>>,
@@ -143,7 +169,7 @@ pub struct CallFlags {
 }
 
 impl CallFlags {
-    pub fn scenario(&self) -> Scenario {
+    fn scenario(&self) -> Scenario {
         Scenario {
             collective: self.collective.clone(),
             sizes: self.sizes.clone(),
@@ -161,7 +187,7 @@ impl CallFlags {
 
 #[derive(Args)]
 #[command(next_help_heading = "Library")]
-pub struct LibraryFlags {
+struct LibraryFlags {
     /// ompi-4.1, ompi-5.0, ompi-6.0, ompi-1.10, nccl, generic, or a full version [default: ompi-5.0]
     #[arg(long, value_name = "NAME")]
     library: Option<String>,
@@ -201,11 +227,14 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("there is no `=` in it")
 }
 
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    number.filter(|number| number.is_finite() && *number >= 0.0).ok_or("write it with its sign, as in 15%")
+}
+
 impl LibraryFlags {
-    pub fn scenario(&self) -> Scenario {
-        let counts = |name: &str| {
-            name.starts_with("OMPI_MCA_") || name.starts_with("NCCL_") || name == "CUDA_VISIBLE_DEVICES"
-        };
+    fn scenario(&self) -> Scenario {
+        let counts = |name: &str| LIBRARY_VARIABLES.iter().any(|start| name.starts_with(start));
         let inherited = self.from_env.then(std::env::vars_os).into_iter().flatten();
         let inherited =
             inherited.map(|(name, value)| (name.display().to_string(), value.display().to_string()));
@@ -252,6 +281,9 @@ struct WhatIfFlags {
     /// Runs of each point, for its median and 99th percentile [default: 20 if any of these is random]
     #[arg(long, value_name = "N")]
     repeats: Option<NonZeroU32>,
+    /// Also run without any of these, and compare
+    #[arg(long)]
+    baseline: bool,
 }
 
 impl WhatIfFlags {
@@ -265,6 +297,7 @@ impl WhatIfFlags {
             background: self.background.clone(),
             scattered_over: self.scattered_over,
             repeats: self.repeats,
+            baseline: self.baseline.then_some(true),
             ..Scenario::default()
         }
     }

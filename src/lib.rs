@@ -2,6 +2,7 @@
 
 mod commands;
 mod flags;
+mod logs;
 mod provenance;
 mod terminal;
 

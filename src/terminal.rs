@@ -9,6 +9,9 @@ use collsim_models::{Diagnostic, Result};
 use collsim_scenarios::Effort;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+/// The exit status after Ctrl-C, as a shell gives it.
+pub const INTERRUPTED: u8 = 130;
+
 /// A reader that has seen enough, such as `head`, is no error.
 pub fn print(text: &str) -> Result<()> {
     match io::stdout().lock().write_all(text.as_bytes()) {
@@ -56,7 +59,7 @@ pub fn catch_interrupt(effort: &Effort) {
     let interrupt = effort.interrupt.clone();
     _ = ctrlc::set_handler(move || {
         if interrupt.swap(true, Ordering::Relaxed) {
-            std::process::exit(130);
+            std::process::exit(INTERRUPTED.into());
         }
     });
 }

@@ -8,14 +8,11 @@ use collsim_scenarios::measurements::Series;
 
 use crate::plot::{Curve, CurvePlot, Figure, Measure, Sample, rounded};
 use crate::report::Report;
+use crate::table::percent;
 use crate::{Cell, Context, Format, OutputFolder, Table, counted};
 
 /// An error up to which a prediction counts as good.
 const NEAR: f64 = 0.2;
-
-pub(crate) fn percent(share: f64) -> Cell {
-    Cell::Quantity(format!("{:.1}%", 100.0 * share))
-}
 
 pub fn render(comparison: &Comparison, format: Format) -> String {
     match (format, &comparison.runs[..]) {
@@ -27,14 +24,16 @@ pub fn render(comparison: &Comparison, format: Format) -> String {
     }
 }
 
+/// Of errors without their sign. `None` if there are none.
+pub(crate) fn accuracy(errors: &[f64]) -> Option<String> {
+    let (median, worst) = (median(errors.iter().copied())?, errors.iter().copied().fold(0.0, f64::max));
+    Some(format!("median error {}, worst {}", percent(median), percent(worst)))
+}
+
 fn summary(comparison: &Comparison) -> String {
-    format!(
-        "{} points on {}: median error {:.1}%, worst {:.1}%",
-        comparison.errors().count(),
-        comparison.machine,
-        100.0 * median(comparison.errors()).unwrap_or_default(),
-        100.0 * comparison.errors().fold(0.0, f64::max),
-    )
+    let errors = Vec::from_iter(comparison.errors());
+    let points = counted(errors.len() as u64, "point");
+    format!("{points} on {}: {}", comparison.machine, accuracy(&errors).unwrap_or_default())
 }
 
 fn place(series: &Series) -> String {
@@ -43,15 +42,15 @@ fn place(series: &Series) -> String {
 
 fn title(run: &Run) -> String {
     format!(
-        "{}, {}, {} ranks",
+        "{}, {}, {}",
         run.series.operation(),
         counted(run.series.nodes(), "node"),
-        run.series.ranks()
+        counted(run.series.ranks(), "rank")
     )
 }
 
 fn signed_error(pair: &Pair) -> Cell {
-    Cell::Quantity(format!("{:+.1}%", 100.0 * (pair.ratio() - 1.0)))
+    Cell::signed_percent(pair.ratio() - 1.0)
 }
 
 pub(crate) fn job(series: &Series) -> Vec<Cell> {
@@ -73,7 +72,11 @@ fn runs(comparison: &Comparison) -> Table {
         let worst = run.worst();
         [
             job(&run.series),
-            vec![percent(run.median_error()), signed_error(worst), Cell::Quantity(worst.size.to_string())],
+            vec![
+                Cell::percent(run.median_error()),
+                signed_error(worst),
+                Cell::Quantity(worst.size.to_string()),
+            ],
         ]
         .concat()
     };
@@ -92,7 +95,7 @@ fn sizes(run: &Run) -> Table {
 
 fn records(comparison: &Comparison) -> Table {
     let row = |run: &Run, pair: &Pair| {
-        let error = Cell::Number(((pair.ratio() - 1.0) * 1e4).round() / 1e4);
+        let error = Cell::rounded(pair.ratio() - 1.0);
         [job(&run.series), vec![Cell::Integer(pair.size.0)], times(pair), vec![error]].concat()
     };
     let rows = comparison.runs.iter().flat_map(|run| run.pairs.iter().map(move |pair| row(run, pair)));
@@ -124,11 +127,11 @@ fn conclusions(comparison: &Comparison) -> Vec<String> {
     let near = comparison.errors().filter(|&error| error <= NEAR).count();
     let bias = median(all().map(|(_, pair)| pair.ratio())).unwrap_or(1.0) - 1.0;
     let mut lines = vec![format!(
-        "{}. {near} are within {:.0}%, and the median prediction is {:.1}% too {}.",
+        "{}. {near} are within {:.0}%, and the median predicted time is {:.1}% too {}.",
         summary(comparison),
         100.0 * NEAR,
         100.0 * bias.abs(),
-        if bias < 0.0 { "fast" } else { "slow" }
+        if bias < 0.0 { "short" } else { "long" }
     )];
     lines.extend(all().max_by(|a, b| a.1.error().total_cmp(&b.1.error())).map(|(run, pair)| {
         let (measured, predicted) = (rounded(pair.measured), rounded(pair.predicted));
@@ -161,7 +164,7 @@ pub fn write(comparison: &Comparison, context: &Context, folder: &OutputFolder) 
             curve("predicted", &run.pairs, |pair| pair.predicted.as_us()),
         ];
         let figure = CurvePlot { title: title(run), measure: Measure::Time, curves }.figure()?;
-        report.page.heading(&place(&run.series));
+        report.page.heading(&format!("Run {number}: {}", title(run))).paragraph(&place(&run.series));
         report.figure(&format!("run-{number}"), figure).table("Times", &sizes(run));
     }
     report.write(folder)

@@ -6,6 +6,7 @@ use collsim_sim::engine::trace::{Cause, Level};
 use serde_json::{Value, json};
 use strum::VariantArray;
 
+use crate::table::percent;
 use crate::{Cell, Format, Table};
 
 /// For people, links are left out that are busy for less than this share of the busiest one's time.
@@ -14,10 +15,6 @@ const IDLE: f64 = 0.2;
 fn share(diagnosis: &Diagnosis, counts: impl Fn(Level, Cause) -> bool) -> f64 {
     let parts = diagnosis.shares.iter().filter(|&&(level, cause, _)| counts(level, cause));
     parts.map(|&(.., time)| time).sum::<Time>().0 as f64 / diagnosis.time.0.max(1) as f64
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.1}%", 100.0 * share)
 }
 
 /// The largest part of the critical path, and the distance from the bound.
@@ -75,7 +72,7 @@ pub fn critical_path(diagnosis: &Diagnosis) -> Table {
             let share = share(diagnosis, |a, b| {
                 level.is_none_or(|level| level == a) && cause.is_none_or(|cause| cause == b)
             });
-            if share > 0.0 { Cell::Quantity(percent(share)) } else { Cell::Empty }
+            if share > 0.0 { Cell::percent(share) } else { Cell::Empty }
         };
         [Cell::Text(name(level))].into_iter().chain(causes.iter().map(cell)).collect()
     };
@@ -89,7 +86,7 @@ fn name(item: Option<impl ToString>) -> String {
 
 pub fn busiest_links(diagnosis: &Diagnosis) -> Table {
     let row = |link: &LinkUse| {
-        let [busy, mean] = [link.busy, link.mean_busy].map(|share| Cell::Quantity(percent(share)));
+        let [busy, mean] = [link.busy, link.mean_busy].map(Cell::percent);
         vec![Cell::text(&link.name), busy, Cell::Integer(link.alike.into()), mean]
     };
     let busy = diagnosis.links.iter().filter(|link| link.busy >= IDLE * diagnosis.links[0].busy);

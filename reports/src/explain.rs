@@ -6,7 +6,7 @@ use collsim_scenarios::diagnosis::Diagnosis;
 use collsim_sim::comm::Decision;
 use serde_json::{Value, json};
 
-use crate::{Cell, Format, Table, diagnosis};
+use crate::{Cell, Format, Table, counted, diagnosis};
 
 /// Without `diagnoses`, the points come from a job with no machine and their times mean nothing.
 pub fn render(points: &[Point], diagnoses: Option<&[Option<Diagnosis>]>, format: Format) -> String {
@@ -55,8 +55,10 @@ fn depth_first(decisions: &[Decision], parent: Option<usize>, depth: usize) -> V
 fn tree(point: &Point, timed: bool) -> String {
     let Point { operation, size, ranks, nodes, variant, machine, record, .. } = point;
     let mut text = format!(
-        "{operation} of {size} on {ranks} ranks, {nodes} nodes, {variant}: {} messages",
-        record.messages
+        "{operation} of {size} on {}, {}, {variant}: {}",
+        counted(*ranks, "rank"),
+        counted(*nodes, "node"),
+        counted(record.messages, "message")
     );
     if let Some(time) = point.time.filter(|_| timed) {
         text += &format!(", {time:.2} on {machine}");
@@ -74,8 +76,8 @@ fn tree(point: &Point, timed: bool) -> String {
         let (indent, size) = ("    ".repeat(depth)[2..].to_owned(), Bytes(choice.bytes));
         let (level, operation, component, algorithm) =
             (choice.level, choice.operation, choice.component, choice.algorithm);
-        text +=
-            &format!("{indent}{level}: {operation} of {size} on {ranks} ranks -> {component} {algorithm}\n");
+        let ranks = counted(*ranks, "rank");
+        text += &format!("{indent}{level}: {operation} of {size} on {ranks} -> {component} {algorithm}\n");
         text += &format!("{indent}  why: {reason}\n");
         if timed {
             let calls = if *calls == 1 { String::new() } else { format!(" in {calls} calls") };

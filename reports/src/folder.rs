@@ -12,7 +12,7 @@ pub fn write_file(path: &Path, contents: &[u8], inputs: &[PathBuf]) -> Result<()
     put_in_place(stage(path, contents, inputs)?, path)
 }
 
-fn failure(cause: io::Error, path: &Path) -> Diagnostic {
+pub(crate) fn failure(cause: io::Error, path: &Path) -> Diagnostic {
     Diagnostic::error(format!("cannot write the file: {cause}")).in_file(path)
 }
 

@@ -20,7 +20,7 @@ figure { margin: 1em 0 }
 h1 + h2 + ul { background: #eef5fa; border-left: 4px solid #0072b2; padding: .8em 1em .8em 2em }
 li + li { margin-top: .4em }
 summary { cursor: pointer; margin: .5em 0; font-weight: 600 }
-h1, li, summary { overflow-wrap: anywhere }
+h1, h2, p, li, summary { overflow-wrap: anywhere }
 pre { background: #f4f4f4; padding: .8em; white-space: pre-wrap; overflow-wrap: anywhere }";
 
 pub fn escape(text: &str) -> String {

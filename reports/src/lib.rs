@@ -2,17 +2,16 @@
 
 pub mod calibration;
 pub mod comparison;
-mod conclusions;
-pub mod diagnosis;
+mod diagnosis;
 pub mod explain;
 mod folder;
-pub mod html;
-mod link_use;
+mod html;
 pub mod machine;
+mod machine_file;
 pub mod messages;
-pub mod percentiles;
 pub mod placement;
-pub mod plot;
+mod plot;
+mod prediction;
 mod report;
 pub mod rules_check;
 pub mod rules_diff;
@@ -23,15 +22,11 @@ pub mod tune;
 pub mod validation;
 pub mod workload;
 
+use collsim_scenarios::wording::counted;
 pub use folder::{OutputFolder, write_file};
 pub use report::Context;
-pub use table::{Cell, Format, Table};
-
-/// `1 node`, `2 nodes`.
-fn counted(count: impl Into<u64>, noun: &str) -> String {
-    let count = count.into();
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
+pub use table::Format;
+use table::{Cell, Table};
 
 /// Groups in the order in which they first occur.
 fn grouped<'i, T, K: PartialEq>(items: &[&'i T], key: impl Fn(&'i T) -> K) -> Vec<Vec<&'i T>> {

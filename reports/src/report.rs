@@ -29,8 +29,12 @@ impl<'a> Report<'a> {
         let mut page = Page::new(context.title);
         page.heading("Conclusion").list(conclusions);
         let serious = context.warnings.iter().filter(|warning| warning.severity > Severity::Note).count();
-        if serious > 0 {
-            page.link_to_heading(&format!("Mind the {}.", counted(serious as u64, "warning")), WARNINGS);
+        let (count, noun) = if serious > 0 { (serious, "warning") } else { (context.warnings.len(), "note") };
+        if count > 0 {
+            page.link_to_heading(
+                &format!("Read these with {} in mind.", counted(count as u64, noun)),
+                WARNINGS,
+            );
         }
         Report { page, context, files: Vec::new() }
     }

@@ -7,7 +7,7 @@ use collsim_models::{Diagnostic, Severity};
 use collsim_scenarios::rules_check::{Checked, Outcome};
 use serde_json::json;
 
-use crate::{Cell, Format, Table};
+use crate::{Cell, Format, Table, counted};
 
 /// Of each severity. JSON and CSV have them all.
 const MOST_SHOWN: usize = 50;
@@ -103,8 +103,7 @@ fn verdict(checked: &Checked) -> String {
     };
     let counts = [Severity::Error, Severity::Warning].map(|severity| match count(checked, severity) {
         0 => String::new(),
-        1 => format!(", 1 {severity}"),
-        many => format!(", {many} {severity}s"),
+        some => format!(", {}", counted(some as u64, &severity.to_string())),
     });
     format!("{}: {}, {fate} {library}{}\n", path.display(), kind.description(), counts.concat())
 }

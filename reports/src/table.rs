@@ -1,5 +1,6 @@
 //! Rows and columns in each output format.
 
+use collsim_models::Time;
 use comfy_table::CellAlignment;
 use serde_json::Value;
 
@@ -24,12 +25,33 @@ pub enum Cell {
     Number(f64),
 }
 
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
 impl Cell {
     pub fn text(text: impl ToString) -> Cell {
         Cell::Text(text.to_string())
     }
 
-    pub(crate) fn joined(items: &[impl ToString]) -> Cell {
+    pub fn percent(share: f64) -> Cell {
+        Cell::Quantity(percent(share))
+    }
+
+    pub fn signed_percent(share: f64) -> Cell {
+        Cell::Quantity(format!("{:+.1}%", 100.0 * share))
+    }
+
+    /// To four decimals, beyond which a measured figure is noise.
+    pub fn rounded(number: f64) -> Cell {
+        Cell::Number((number * 1e4).round() / 1e4)
+    }
+
+    pub fn microseconds(time: Option<Time>) -> Cell {
+        time.map_or(Cell::Empty, |time| Cell::Number(time.as_us()))
+    }
+
+    pub fn joined(items: &[impl ToString]) -> Cell {
         let texts: Vec<String> = items.iter().map(ToString::to_string).collect();
         if texts.is_empty() { Cell::Empty } else { Cell::Text(texts.join("; ")) }
     }
@@ -133,12 +155,13 @@ impl Table {
     }
 
     pub fn html(&self) -> String {
+        let class = |column: usize| if self.is_numeric(column) { " class=\"number\"" } else { "" };
+        let classes = Vec::from_iter((0..self.columns.len()).map(class));
         let row = |tag: &str, cells: Vec<String>| {
-            let class = |column: usize| if self.is_numeric(column) { " class=\"number\"" } else { "" };
             let cells = cells
                 .iter()
-                .enumerate()
-                .map(|(column, text)| format!("<{tag}{}>{}</{tag}>", class(column), escape(text)));
+                .zip(&classes)
+                .map(|(text, class)| format!("<{tag}{class}>{}</{tag}>", escape(text)));
             format!("<tr>{}</tr>\n", cells.collect::<String>())
         };
         let body: String =

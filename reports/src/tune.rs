@@ -1,16 +1,17 @@
 //! What tuning gains, and how to deploy its files.
 
+use collsim_models::diagnostic::read_text;
 use collsim_models::{Bytes, Result};
 use collsim_scenarios::tune::{Gain, Outcome, mean_speed_up};
 
-use crate::plot::{decision_map, speed_up_map};
+use crate::plot::{decision_map, rounded, speed_up_map};
 use crate::report::Report;
 use crate::{Cell, Context, Format, OutputFolder, Table, counted};
 
 /// One row for each tuned call.
 fn calls(gains: &[Gain]) -> Table {
     let row = |gain: &Gain| {
-        let time = |side: usize| gain.times.map_or(Cell::Empty, |times| Cell::Number(times[side].as_us()));
+        let time = |side: usize| Cell::microseconds(gain.times.map(|times| times[side]));
         let source = |side: usize| match gain.times {
             None => Cell::Empty,
             Some(_) => Cell::text(if gain.measured[side] { "measured" } else { "simulated" }),
@@ -31,6 +32,16 @@ fn calls(gains: &[Gain]) -> Table {
     };
     let columns = "collective nodes ranks bytes default_us time_us speed_up default_source source default_algorithm algorithm";
     Table::new(columns.split(' '), gains.iter().map(row))
+}
+
+/// For people, one row for each call that has been timed.
+fn times(gains: &[Gain]) -> Table {
+    let row = |gain: &Gain| {
+        let [before, after] = gain.times?.map(|time| Cell::Quantity(rounded(time)));
+        let (nodes, size) = (Cell::Integer(gain.nodes.into()), Cell::Quantity(gain.size.to_string()));
+        Some(vec![Cell::text(gain.operation), nodes, size, before, after, Cell::Number(gain.speed_up())])
+    };
+    Table::new(["collective", "nodes", "size", "before", "after", "speed-up"], gains.iter().filter_map(row))
 }
 
 /// One row for each collective and job.
@@ -60,15 +71,29 @@ fn summary(gains: &[Gain]) -> Table {
     )
 }
 
+fn best_gain(outcome: &Outcome) -> Option<String> {
+    let best = outcome.gains.iter().max_by(|a, b| a.speed_up().total_cmp(&b.speed_up()));
+    let describe = |gain: &Gain| {
+        let (Gain { operation, size, algorithms: [before, after], .. }, factor) = (gain, gain.speed_up());
+        let (nodes, change) = (
+            counted(gain.nodes, "node"),
+            if before == after { "other settings of" } else { &format!("{after} instead of") },
+        );
+        format!(
+            "The largest gain is {factor:.2}× for {operation} of {size} on {nodes}, from {change} {before}."
+        )
+    };
+    best.filter(|gain| gain.speed_up() > 1.0).map(describe)
+}
+
 fn findings(outcome: &Outcome) -> Vec<String> {
-    let (mean, calls) = (mean_speed_up(&outcome.gains), outcome.gains.len());
-    let mut lines = vec![format!("Predicted speed-up: {mean:.2}, the geometric mean over {calls} calls.")];
-    for (nodes, [before, after]) in outcome.mix_times() {
-        let (before, after) = (before.as_seconds(), after.as_seconds());
-        lines.push(format!(
-            "The application's calls on {nodes} nodes take {after:.4} s instead of {before:.4} s."
-        ));
+    let (mean, calls) = (mean_speed_up(&outcome.gains), counted(outcome.gains.len() as u64, "call"));
+    let mut lines = vec![format!("Predicted speed-up: {mean:.2}, the geometric mean over {calls}.")];
+    for (nodes, times) in outcome.mix_times() {
+        let (nodes, [before, after]) = (counted(nodes, "node"), times.map(rounded));
+        lines.push(format!("The application's calls on {nodes} take {after} instead of {before}."));
     }
+    lines.extend(best_gain(outcome));
     if !outcome.guarded_nodes.is_empty() {
         let nodes: Vec<_> = outcome.guarded_nodes.iter().map(u32::to_string).collect();
         lines.push(format!("Also checked for losses on {} nodes.", nodes.join(", ")));
@@ -104,33 +129,24 @@ pub fn render(outcome: &Outcome, format: Format) -> String {
 
 /// Writes `results.csv`, the heat map, a decision map for each collective, and `report.html`.
 pub fn write(outcome: &Outcome, context: &Context, folder: &OutputFolder) -> Result<()> {
-    let caution = "Each gain comes from reading the written files back. Confirm the largest on the cluster before all users get them.";
-    let mut report =
-        Report::new(context, &[findings(outcome), best_gain(outcome), vec![caution.into()]].concat());
+    let caution =
+        "These are predictions. Confirm the largest gains on the cluster before all users get the files.";
+    let mut report = Report::new(context, &[findings(outcome), vec![caution.into()]].concat());
     report.csv("results", &calls(&outcome.gains));
-    report.page.heading("How to deploy").verbatim(&deployment(outcome)).heading("Speed-up");
+    report.page.heading("How to deploy").verbatim(&deployment(outcome));
+    for name in &outcome.files {
+        let text = read_text(&outcome.folder.join(name))?;
+        report.page.fold(name, false, |page| _ = page.verbatim(&text));
+    }
+    report.page.heading("Speed-up");
     report
         .figure("speed-up", speed_up_map(&outcome.gains)?)
-        .table("By collective and job", &summary(&outcome.gains));
+        .table("By collective and job", &summary(&outcome.gains))
+        .table("Times before and after", &times(&outcome.gains));
     report.page.heading("Decisions");
     for gains in outcome.gains.chunk_by(|a, b| a.operation == b.operation) {
         let operation = gains[0].operation;
         report.figure(&format!("{operation}-decisions"), decision_map(&outcome.maps, operation)?);
     }
     report.write(folder)
-}
-
-fn best_gain(outcome: &Outcome) -> Vec<String> {
-    let best = outcome.gains.iter().max_by(|a, b| a.speed_up().total_cmp(&b.speed_up()));
-    let describe = |gain: &Gain| {
-        let (Gain { operation, size, algorithms: [before, after], .. }, factor) = (gain, gain.speed_up());
-        let (nodes, change) = (
-            counted(gain.nodes, "node"),
-            if before == after { "other settings of" } else { &format!("{after} instead of") },
-        );
-        format!(
-            "The largest gain is {factor:.2}× for {operation} of {size} on {nodes}, from {change} {before}."
-        )
-    };
-    best.filter(|gain| gain.speed_up() > 1.0).map(describe).into_iter().collect()
 }

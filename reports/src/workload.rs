@@ -3,11 +3,10 @@
 use collsim_models::{Result, Time};
 use collsim_scenarios::workload::{CallTiming, Timing};
 
-use crate::conclusions::EQUAL;
 use crate::plot::{Bar, BarPlot, rounded};
+use crate::prediction::{EQUAL, SHORTCUT_NOTE, add_machine_values, add_percentiles, danger, marked};
 use crate::report::Report;
-use crate::sweep::{SHORTCUT_NOTE, microseconds};
-use crate::{Cell, Context, Format, OutputFolder, Table, counted, grouped, percentiles};
+use crate::{Cell, Context, Format, OutputFolder, Table, counted, grouped};
 
 /// More calls than these would need more colours than can be told apart.
 const PLOTTED_CALLS: usize = 6;
@@ -49,10 +48,10 @@ fn records(timings: &[Timing]) -> Table {
             Cell::text(&timing.library),
             Cell::Integer(timing.nodes.into()),
             Cell::Integer(timing.ranks.into()),
-            microseconds(timing.step),
-            microseconds(timing.step.and(Some(timing.compute))),
-            microseconds(timing.exposed()),
-            microseconds(timing.step.and(Some(timing.hidden()))),
+            Cell::microseconds(timing.step),
+            Cell::microseconds(timing.step.and(Some(timing.compute))),
+            Cell::microseconds(timing.exposed()),
+            Cell::microseconds(timing.step.and(Some(timing.hidden()))),
             Cell::Integer(timing.messages),
             Cell::joined(&timing.shortcuts),
             Cell::joined(&timing.hazards),
@@ -60,7 +59,8 @@ fn records(timings: &[Timing]) -> Table {
     };
     let columns = "variant machine library nodes ranks time_us compute_us exposed_us hidden_us messages shortcuts hazards";
     let mut table = Table::new(columns.split(' '), timings.iter().map(row));
-    percentiles::add_columns(&mut table, timings.iter().map(|timing| timing.percentiles));
+    add_percentiles(&mut table, timings.iter().map(|timing| timing.percentiles));
+    add_machine_values(&mut table, timings.iter().map(|timing| &timing.machine_values[..]));
     table
 }
 
@@ -75,8 +75,8 @@ fn call_records(timings: &[Timing]) -> Table {
             Cell::Integer(call.ranks.into()),
             Cell::Integer(call.size.0),
             Cell::Integer(call.count),
-            microseconds(timing.step.and(Some(call.total))),
-            microseconds(timing.step.and(Some(call.exposed))),
+            Cell::microseconds(timing.step.and(Some(call.total))),
+            Cell::microseconds(timing.step.and(Some(call.exposed))),
             Cell::text(&call.algorithm),
         ]
     };
@@ -97,9 +97,7 @@ fn percent(part: Time, whole: Time) -> String {
 
 fn steps(timings: &[Timing]) -> Table {
     let row = |timing: &Timing| {
-        let about = if timing.shortcuts.is_empty() { "" } else { "~" };
-        let hazard = timing.hazards.first().map(|hazard| format!("({})", hazard.kind).to_lowercase());
-        let step = hazard.into_iter().chain(timing.step.map(|step| format!("{about}{}", rounded(step))));
+        let step = marked(timing.step.map(rounded), &timing.shortcuts, &timing.hazards);
         let parts =
             timing.step.zip(timing.exposed()).map_or([const { Cell::Empty }; 4], |(step, exposed)| {
                 [
@@ -114,7 +112,7 @@ fn steps(timings: &[Timing]) -> Table {
             Cell::Integer(timing.nodes.into()),
             Cell::Integer(timing.ranks.into()),
         ];
-        job.into_iter().chain([Cell::Quantity(Vec::from_iter(step).join(" "))]).chain(parts).collect()
+        job.into_iter().chain([step]).chain(parts).collect()
     };
     let columns = ["variant", "nodes", "ranks", "step", "compute", "exposed", "share", "hidden"];
     let mut table = Table::new(columns, timings.iter().map(row));
@@ -169,7 +167,7 @@ fn plot(timings: &[&Timing]) -> BarPlot {
         let mut parts: Vec<Time> =
             [timing.compute].into_iter().chain(names.iter().copied().map(exposed)).collect();
         parts.push(timing.step.unwrap_or_default() - parts.iter().copied().sum());
-        Bar { label: label(timing), lengths: parts.into_iter().map(Time::as_us).collect() }
+        Bar { label: label(timing), colour: 0, lengths: parts.into_iter().map(Time::as_us).collect() }
     };
     let exposed = names.iter().map(|name| format!("{name}, exposed"));
     BarPlot {
@@ -187,8 +185,8 @@ fn plot(timings: &[&Timing]) -> BarPlot {
 
 /// One sentence for each node count, on its fastest safe variant.
 fn conclusions(timings: &[Timing]) -> Vec<String> {
-    let danger = |timing: &Timing| {
-        let kind = timing.hazards.first()?.kind.to_string().to_lowercase();
+    let warning = |timing: &Timing| {
+        let kind = danger(&timing.hazards)?;
         Some(format!(
             "With “{}” on {}, a real call goes wrong ({kind}).",
             timing.variant,
@@ -219,7 +217,7 @@ fn conclusions(timings: &[Timing]) -> Vec<String> {
     let safe: Vec<&Timing> = timings.iter().filter(|timing| timing.hazards.is_empty()).collect();
     timings
         .iter()
-        .filter_map(danger)
+        .filter_map(warning)
         .chain(grouped(&safe, |timing| timing.nodes).into_iter().filter_map(verdict))
         .collect()
 }

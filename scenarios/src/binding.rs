@@ -4,20 +4,26 @@ use std::sync::Arc;
 
 use collsim_models::binding::{Devices, VisibleDevices};
 use collsim_models::diagnostic::read_text;
-use collsim_models::{Binding, Buffers, Cluster, Diagnostic, Machine, Result, hostlist};
+use collsim_models::{Binding, Buffers, Cluster, Diagnostic, Machine, Placement, Result, hostlist};
 use collsim_sim::rules::mca::read_script;
 
 use crate::Scenario;
 use crate::fields::{List, Named};
+use crate::wording::no_machine;
 
 const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+
+/// The node of each rank.
+pub(crate) fn rank_nodes(placement: &Placement) -> Vec<u32> {
+    (0..placement.ranks()).map(|rank| placement.node_of(rank)).collect()
+}
 
 impl Scenario {
     pub(crate) fn binding(&self, buffers: Buffers) -> Result<Binding> {
         let devices = Devices {
             gpu_bind: self.gpu_bind.clone(),
             visible: self.visible_devices()?,
-            masks: self.device_mask.clone().map_or(Vec::new(), |List(masks)| masks),
+            masks: List::items(&self.device_mask),
             limit: self.device_count,
         };
         let (cores_per_rank, balances_sockets) = (self.cores_per_rank, self.balances_sockets(buffers));
@@ -77,11 +83,8 @@ impl Scenario {
 
     /// The one job that `place` shows: by default on one node, and on its GPUs if it has any.
     pub fn job(&self) -> Result<Arc<Cluster>> {
-        let no_machine = || {
-            Diagnostic::error("a placement needs a machine")
-                .help("give --machine; `collsim machine list` shows the presets")
-        };
-        let (machine, mut scenario) = (self.load_machine()?.ok_or_else(no_machine)?, self.clone());
+        let machine = self.load_machine()?.ok_or_else(|| no_machine("a placement needs"))?;
+        let mut scenario = self.clone();
         if !machine.node.gpus.is_empty() {
             scenario.buffers.get_or_insert(Named(Buffers::Gpu));
         }

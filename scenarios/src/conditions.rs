@@ -7,9 +7,6 @@ use collsim_models::{Cluster, Conditions, Diagnostic, Machine, Result};
 use crate::Scenario;
 use crate::fields::List;
 
-/// Of the values of one scenario's axes.
-const MAX_COMBINATIONS: usize = 1000;
-
 /// One value for all of the keys of an entry of `set`, which are joined by `+`.
 fn assignments((keys, value): &(String, String)) -> impl Iterator<Item = (&str, &str)> {
     keys.split('+').map(move |key| (key.trim(), value.as_str()))
@@ -31,40 +28,28 @@ impl Scenario {
         self.conditions() != Conditions::default() || self.noise.is_some() || !self.set.is_empty()
     }
 
-    /// [`Scenario::resolve`], with each variant at every combination of the machine's values.
-    pub fn sweep(&self, flags: &Scenario) -> Result<Vec<Scenario>> {
-        let variants = self.resolve(flags).into_iter().map(Scenario::along_axes);
-        Ok(variants.collect::<Result<Vec<_>>>()?.concat())
+    /// The same question about the machine as it is.
+    pub(crate) fn without_conditions(&self) -> Scenario {
+        Scenario {
+            set: Vec::new(),
+            noise: None,
+            late: None,
+            slow: None,
+            failed: None,
+            background: None,
+            scattered_over: None,
+            repeats: None,
+            ..self.clone()
+        }
     }
 
-    /// One scenario for each combination of the values that `set` lists, named after them.
-    fn along_axes(self) -> Result<Vec<Scenario>> {
-        let mut all = vec![Scenario { set: Vec::new(), ..self.clone() }];
-        for (position, (key, values)) in self.set.iter().enumerate() {
-            if self.set[position + 1..].iter().any(|(later, _)| later == key) {
-                continue;
-            }
-            let fault = |problem: &str| self.blame(Diagnostic::error(format!("`{key}` {problem}")), key, "");
-            let List::<String>(values) = values.parse().map_err(|_| fault("has no value"))?;
-            if all.len() * values.len() > MAX_COMBINATIONS {
-                return Err(fault(&format!("makes more than {MAX_COMBINATIONS} combinations")));
-            }
-            if (1..values.len()).any(|next| values[..next].contains(&values[next])) {
-                return Err(fault("lists a value twice"));
-            }
-            let with = |scenario: &Scenario, value: &String| {
-                let mut scenario = scenario.clone();
-                scenario.set.push((key.clone(), value.clone()));
-                if values.len() > 1 {
-                    let label = format!("{}={value}", key.split('+').next().unwrap_or(key).trim());
-                    scenario.name =
-                        Some(scenario.name.map_or(label.clone(), |name| format!("{name}, {label}")));
-                }
-                scenario
-            };
-            all = all.iter().flat_map(|scenario| values.iter().map(|value| with(scenario, value))).collect();
+    /// For those that run on a real machine.
+    pub(crate) fn refuse_conditions(&self) -> Result<()> {
+        match self.is_hypothetical() {
+            true => Err(Diagnostic::error("a machine is measured as it is")
+                .help("leave out the what-if keys, such as `slow` and `set`")),
+            false => Ok(()),
         }
-        Ok(all)
     }
 
     /// The machine with this scenario's values and noise.
@@ -97,6 +82,12 @@ impl Scenario {
             );
         };
         let mut warnings = self.nic_limits(known);
+        if self.baseline == Some(true) && self.name.is_none() {
+            warnings.push(
+                Diagnostic::warning("nothing differs from the baseline")
+                    .help("add --slow, --set or the like"),
+            );
+        }
         if self.repeats.is_some_and(|repeats| repeats.get() > 1)
             && !conditions.are_random()
             && known.noise == Default::default()

@@ -21,6 +21,12 @@ impl<T: FromStr + VariantNames> FromStr for Named<T> {
     }
 }
 
+impl<T: fmt::Display> fmt::Display for Named<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// Items separated by commas outside brackets, or in a file also a RON list. Never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct List<T>(pub Vec<T>);
@@ -48,8 +54,14 @@ impl<T: FromStr<Err: fmt::Display>> FromStr for List<T> {
     }
 }
 
+impl<T: fmt::Display> fmt::Display for List<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.0.iter().map(T::to_string)).join(","))
+    }
+}
+
 impl<T: Clone> List<T> {
-    /// None if the list is not given.
+    /// Empty if the list is not given.
     pub(crate) fn items(list: &Option<List<T>>) -> Vec<T> {
         list.clone().map_or(Vec::new(), |List(items)| items)
     }
@@ -101,21 +113,21 @@ impl FromStr for Counts {
 
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let row = |row: &Vec<u64>| row.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+        let row = |row: &Vec<u64>| List(row.clone()).to_string();
         f.write_str(&self.0.iter().map(row).collect::<Vec<_>>().join(";"))
     }
 }
 
 impl Counts {
     /// One row is one count for each rank, unless the collective has counts for each pair.
-    pub fn for_call(&self, pairwise: bool) -> comm::Counts {
+    pub(crate) fn for_call(&self, pairwise: bool) -> comm::Counts {
         match &self.0[..] {
             [row] if !pairwise => comm::Counts::PerRank(row.clone()),
             rows => comm::Counts::PerPair(rows.to_vec()),
         }
     }
 
-    pub fn largest(&self) -> u64 {
+    pub(crate) fn largest(&self) -> u64 {
         self.0.iter().flatten().copied().max().unwrap_or(0)
     }
 }

@@ -7,7 +7,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use collsim_models::diagnostic::read_bytes;
 use collsim_models::{Diagnostic, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -70,13 +69,15 @@ impl<V: Clone + Serialize + DeserializeOwned> Journal<V> {
             let files = fs::read_dir(&folder)?.map(|entry| Ok(entry?.path()));
             Ok((file, files.collect::<io::Result<Vec<_>>>()?))
         };
-        let (file, mut files) = open().map_err(|cause| unwritable(&path, cause))?;
+        let (file, mut files) = open().map_err(|cause| unusable(&path, cause))?;
         files.retain(|other| other.extension().is_some_and(|end| end == kind));
         let mut values = HashMap::new();
         for other in &files {
             // A line that was cut short is no JSON.
             let entry = |line| serde_json::from_slice::<(u64, V)>(line).ok();
-            values.extend(read_bytes(other)?.split(|&byte| byte == b'\n').filter_map(entry));
+            // It may outgrow the limit on inputs.
+            let lines = fs::read(other).map_err(|cause| unusable(other, cause))?;
+            values.extend(lines.split(|&byte| byte == b'\n').filter_map(entry));
         }
         Ok(Journal { path, files, state: Mutex::new((values, file)) })
     }
@@ -89,7 +90,7 @@ impl<V: Clone + Serialize + DeserializeOwned> Journal<V> {
         let line = serde_json::to_string(&(key, &value)).expect("the values are plain data") + "\n";
         let (values, file) = &mut *self.state.lock().expect("no holder panics");
         values.insert(key, value);
-        file.write_all(line.as_bytes()).map_err(|cause| unwritable(&self.path, cause))
+        file.write_all(line.as_bytes()).map_err(|cause| unusable(&self.path, cause))
     }
 
     /// What cannot be deleted only takes room.
@@ -100,8 +101,8 @@ impl<V: Clone + Serialize + DeserializeOwned> Journal<V> {
     }
 }
 
-fn unwritable(path: &Path, cause: io::Error) -> Diagnostic {
-    Diagnostic::error(format!("cannot write the journal: {cause}")).in_file(path)
+fn unusable(path: &Path, cause: io::Error) -> Diagnostic {
+    Diagnostic::error(format!("cannot use the journal: {cause}")).in_file(path)
 }
 
 #[cfg(test)]

@@ -48,12 +48,14 @@ impl Case<'_> {
     }
 
     fn within(&self, amount: f64, of: &str, limit: f64) -> Result<()> {
-        if amount <= limit {
-            return Ok(());
-        }
         let (operation, size, ranks) = (self.call.spec().operation, self.size, self.cluster.ranks());
-        Err(Diagnostic::error(format!(
-            "{operation} of {size} on {ranks} ranks has about {amount:.1e} {of}; the limit is {limit:.0e}"
-        )))
+        within(format_args!("{operation} of {size} on {ranks} ranks"), amount, of, limit)
     }
+}
+
+pub(crate) fn within(subject: std::fmt::Arguments, amount: f64, of: &str, limit: f64) -> Result<()> {
+    if amount <= limit {
+        return Ok(());
+    }
+    Err(Diagnostic::error(format!("{subject} has about {amount:.1e} {of}; the limit is {limit:.0e}")))
 }

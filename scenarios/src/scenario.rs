@@ -84,6 +84,8 @@ pub struct Scenario {
     pub background: Option<Distribution<Share>>,
     pub scattered_over: Option<u32>,
     pub repeats: Option<NonZeroU32>,
+    /// Also run without the keys from `set` to `repeats`.
+    pub baseline: Option<bool>,
 
     pub library: Option<String>,
     #[serde(deserialize_with = "pairs")]
@@ -143,22 +145,6 @@ impl Scenario {
         Ok(scenario)
     }
 
-    fn anchor(&mut self, folder: &Path) {
-        let rule_files =
-            [&mut self.han_rules, &mut self.tuned_rules, &mut self.ml_config].into_iter().flatten();
-        for path in rule_files.chain(&mut self.mca_files).chain(&mut self.env_files) {
-            *path = folder.join(&*path);
-        }
-        let named_files = self.mca.iter_mut().chain(&mut self.env);
-        let named_files = named_files
-            .filter(|(name, _)| name.ends_with("_filename") || name.to_lowercase().ends_with("_file"));
-        let machine_file = self.machine.iter_mut().filter(|name| name.contains(['.', '/']));
-        for path in named_files.map(|(_, path)| path).chain(machine_file) {
-            *path = folder.join(&*path).display().to_string();
-        }
-        self.variants.iter_mut().for_each(|variant| variant.anchor(folder));
-    }
-
     /// This scenario with the values of `top` laid over it. Parameters and their files add up.
     pub fn under(&self, top: &Scenario) -> Scenario {
         let (mut below, top) = (self.clone(), top.clone());
@@ -180,18 +166,9 @@ impl Scenario {
             version, name, machine, nodes, ppn, map_by, rank_nodes, cores_per_rank, buffers, collective, sizes,
             counts, root, datatype, non_commutative, in_place, benchmark, skew, seed, library, han_rules,
             tuned_rules, ml_config, plan, source, hosts, gpu_bind, device_mask, device_count,
-            workload, grid, progress, noise, late, slow, failed, background, scattered_over, repeats;
+            workload, grid, progress, noise, late, slow, failed, background, scattered_over, repeats, baseline;
             set, mca, mca_files, env, env_files, info, variants
         )
-    }
-
-    /// Each variant in full, with `flags` on top. A scenario without variants is its own, unnamed one.
-    pub fn resolve(&self, flags: &Scenario) -> Vec<Scenario> {
-        let common = Scenario { name: None, variants: Vec::new(), ..self.clone() };
-        match &self.variants[..] {
-            [] => vec![common.under(flags)],
-            variants => variants.iter().map(|variant| common.under(variant).under(flags)).collect(),
-        }
     }
 
     /// Points an error that has no file at the line where this scenario's file sets `key` to `value`.
@@ -210,18 +187,6 @@ impl Scenario {
             None => error,
         }
     }
-
-    /// The files that this scenario names.
-    pub fn inputs(&self) -> Vec<PathBuf> {
-        let files = [&self.han_rules, &self.tuned_rules, &self.ml_config].into_iter().flatten();
-        let files = files
-            .chain(&self.mca_files)
-            .chain(&self.env_files)
-            .chain(self.source.iter().map(|source| &source.path));
-        let named =
-            self.mca.iter().chain(&self.env).map(|(_, value)| value).chain(&self.machine).map(PathBuf::from);
-        files.cloned().chain(named).filter(|path| path.is_file()).collect()
-    }
 }
 
 #[cfg(test)]
@@ -237,17 +202,6 @@ mod tests {
             r#"(nodes: "2,4", ppn: "8", sizes: "8,1K:2K", collective: "bcast", mca: {"a": "1"})"#,
         );
         assert_eq!(listed.unwrap(), as_text.unwrap());
-    }
-
-    #[test]
-    fn flags_beat_variants_which_beat_the_scenario() {
-        let file = r#"(nodes: 2, ppn: 4, root: 1, mca: {"a": 1}, variants: [(name: "x", ppn: 8, root: 2, mca: {"a": 2})])"#;
-        let flags = Scenario { root: Some(3), ..Scenario::default() };
-        let expected = r#"(name: "x", nodes: 2, ppn: 8, root: 3, mca: {"a": 1, "a": 2})"#;
-        assert_eq!(
-            Scenario::from_ron(file).unwrap().resolve(&flags),
-            [Scenario::from_ron(expected).unwrap()]
-        );
     }
 
     #[test]

@@ -181,7 +181,7 @@ impl Setup {
         Ok(self.spec(operation, Counts::Uniform(count), datatype))
     }
 
-    fn spec(&self, operation: Operation, counts: Counts, datatype: Datatype) -> CallSpec {
+    pub(crate) fn spec(&self, operation: Operation, counts: Counts, datatype: Datatype) -> CallSpec {
         let scenario = &self.scenario;
         CallSpec {
             operation,

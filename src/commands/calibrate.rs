@@ -7,8 +7,8 @@ use collsim_models::{Diagnostic, Result};
 use collsim_reports::{calibration, write_file};
 use collsim_scenarios::calibration::{DEFAULT_BUDGET, FitOptions, calibrate};
 
-use super::compare::{Inputs, LogFlags};
 use crate::flags::{EffortFlags, FormatFlag};
+use crate::logs::{Inputs, LogFlags};
 use crate::terminal;
 
 /// Fit a machine's latencies, overheads and rates to benchmark logs

@@ -37,7 +37,7 @@ impl Explain {
         let timed = sweep.setups.iter().all(|setup| setup.machine.is_some());
         if self.timeline.is_some() && (cases.len() > 1 || !timed) {
             return Err(Diagnostic::error("a timeline is that of one call on a machine")
-                .help("give --machine, and one variant, collective, node count and size"));
+                .help("give --machine, and one --variant, collective, node count and size"));
         }
         let effort = self.effort.effort(collsim_scenarios::simulations(&cases))?;
         let bar = terminal::progress_bar(cases.len() * if timed { 2 } else { 1 });

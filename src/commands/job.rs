@@ -7,6 +7,7 @@ use collsim_models::{Diagnostic, Result};
 use collsim_reports::OutputFolder;
 use collsim_scenarios::fields::Named;
 use collsim_scenarios::job::{self, MAX_SHARDS, Program, Site};
+use collsim_scenarios::wording::faulty_files;
 use collsim_scenarios::{Setup, Sweep};
 
 use crate::flags::ScenarioFlags;
@@ -181,8 +182,7 @@ impl Job {
         let sweep = Sweep { title: None, setups: job.setups()? };
         terminal::report(&sweep.diagnostics());
         if sweep.has_faulty_files() && !job.arguments.iter().any(|word| word == "--as-deployed") {
-            return Err(Diagnostic::error("the library would not use its configuration as written")
-                .help("mend it before it costs time on the cluster"));
+            return Err(faulty_files("mend it before it costs time on the cluster"));
         }
         let script = match program.simulates() {
             true => job.array(&sweep.setups, self.shards.unwrap_or(8), self.cores.unwrap_or(8))?,

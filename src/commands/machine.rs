@@ -6,6 +6,7 @@ use collsim_models::import::Importer;
 use collsim_models::machine::presets;
 use collsim_models::{Diagnostic, Machine, Result};
 use collsim_reports::{Format, machine, write_file};
+use collsim_scenarios::Scenario;
 
 use crate::flags::FormatFlag;
 use crate::terminal;
@@ -102,16 +103,13 @@ impl Import {
         let name = self.out.iter().chain(&self.files).find_map(|path| path.file_stem());
         let name = name.map_or("this-host".into(), |stem| stem.to_string_lossy());
         // The result may be written to any folder, from which a relative path would lead elsewhere.
-        let file = self
-            .base
-            .as_deref()
-            .filter(|base| presets::text(base).is_none())
-            .and_then(|base| Path::new(base).canonicalize().ok());
-        let base = file.as_ref().map(|path| path.display().to_string()).or(self.base);
+        let bases = Scenario { machine: self.base.clone(), ..Scenario::default() }.machine_files();
+        let file = bases.first().and_then(|path| path.canonicalize().ok());
+        let base = file.map(|path| path.display().to_string()).or(self.base);
         let imported = importer.finish(&name, base.as_deref())?;
         terminal::report(&imported.remarks);
         let Some(path) = &self.out else { return terminal::print(&imported.ron) };
-        self.files.extend(file);
+        self.files.extend(bases);
         write_file(path, imported.ron.as_bytes(), &self.files)?;
         terminal::print(&machine::show(&imported.machine, Format::Table))
     }

@@ -28,7 +28,7 @@ impl Messages {
                 "`messages` lists one call, and these are {}",
                 cases.len()
             ))
-            .help("give one size, one collective and one node count"));
+            .help("give one size, one collective, one node count and one --variant"));
         };
         let verdict = case.messages()?;
         terminal::print(&messages::render(&verdict, self.format.get()))?;

@@ -28,7 +28,8 @@ impl Place {
         terminal::print(&placement::render(&overview, self.format.get()))?;
         if let [first, _, ..] = &variants[..] {
             let name = first.name.as_deref().unwrap_or_default();
-            terminal::report([&Diagnostic::note(format!("this is the scenario's first variant, `{name}`"))]);
+            terminal::report([&Diagnostic::note(format!("this is the scenario's first variant, `{name}`"))
+                .help("--variant chooses another")]);
         }
         terminal::report(&overview.findings());
         Ok(ExitCode::SUCCESS)

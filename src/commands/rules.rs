@@ -12,7 +12,7 @@ use collsim_scenarios::rules_check::{Outcome, check, default_library, kind_of};
 use collsim_scenarios::rules_diff::Survey;
 use collsim_sim::rules::{self, Kind, Release};
 
-use crate::flags::{CallFlags, EffortFlags, FormatFlag, JobFlags, LibraryFlags};
+use crate::flags::{EffortFlags, FormatFlag, SetupFlags};
 use crate::terminal;
 
 /// Check, convert, compare and map rule files
@@ -168,11 +168,7 @@ struct SurveyFlags {
     #[command(flatten)]
     kind: KindFlag,
     #[command(flatten)]
-    job: JobFlags,
-    #[command(flatten)]
-    call: CallFlags,
-    #[command(flatten)]
-    library: LibraryFlags,
+    setup: SetupFlags,
     #[command(flatten)]
     format: FormatFlag,
     /// Also write a plot of the decisions for each collective into this folder
@@ -188,7 +184,7 @@ impl SurveyFlags {
         library: Option<&String>,
         files: &[PathBuf],
     ) -> Result<Scenario> {
-        let mut scenario = self.job.scenario().under(&self.call.scenario()).under(&self.library.scenario());
+        let mut scenario = self.setup.scenario();
         let implied = files.first().map(|path| self.kind.of(path).map(default_library)).transpose()?;
         scenario.library = library.cloned().or(scenario.library).or(implied.map(Into::into));
         let Some(path) = file else { return Ok(scenario) };

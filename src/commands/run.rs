@@ -4,18 +4,21 @@ use std::process::ExitCode;
 use clap::Args;
 use collsim_models::{Diagnostic, Result};
 use collsim_reports::{Context, OutputFolder, sweep, workload};
+use collsim_scenarios::calibration::trust;
+use collsim_scenarios::wording::{faulty_files, no_machine};
 use collsim_scenarios::{Checkpoint, Shard, Sweep};
 use collsim_sim::comm::Detail;
 
 use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags};
-use crate::provenance::sources;
-use crate::terminal;
+use crate::provenance::{rule_files, sources};
+use crate::terminal::{self, INTERRUPTED};
 
 /// Simulate a sweep over sizes, node counts and variants, or a workload
 #[derive(Args)]
 #[command(after_help = "Examples:
   collsim run scenarios/examples/han-rules.ron --out out
   collsim run --machine alps --nodes 4,16 --collective allreduce,bcast --sizes 8:64M
+  collsim run --machine alps --nodes 8 --library nccl --slow nic:3/0=50% --baseline
   collsim run --machine hgx-h100 --nodes 8 --library nccl --env NCCL_ALGO=Tree --format csv")]
 pub struct Run {
     #[command(flatten)]
@@ -41,20 +44,19 @@ impl Run {
         let mut warnings = sweep.diagnostics();
         terminal::report(&warnings);
         if sweep.has_faulty_files() && !self.as_deployed {
-            return Err(Diagnostic::error("the library would not use its configuration as written")
-                .help("mend it, or add --as-deployed to simulate what would really run"));
+            return Err(faulty_files("mend it, or add --as-deployed to simulate what would really run"));
         }
         if sweep.setups.iter().any(|setup| setup.machine.is_none()) {
-            return Err(Diagnostic::error("times need a machine")
-                .help("give --machine; `collsim machine list` shows the presets"));
+            return Err(no_machine("times need"));
+        }
+        if self.shard.is_some() {
+            sweep.setups.iter().try_for_each(|setup| setup.scenario.refuse_shards())?;
         }
         if sweep.has_workload() {
             return self.time_workload(&sweep, warnings);
         }
         let cases = sweep.cases()?;
-        let trust = collsim_scenarios::calibration::trust(&cases);
-        terminal::report(&trust);
-        warnings.extend(trust);
+        warn(&mut warnings, trust(&cases));
         let folder = self.folder(&sweep)?;
         let checkpoint = self.out.as_deref().map(|out| Checkpoint::open(out, self.shard)).transpose()?;
         let cases = Checkpoint::share(cases, self.shard);
@@ -67,16 +69,18 @@ impl Run {
             None => collsim_scenarios::run(&cases, &effort, Detail::Summary, move || bar.inc(1))?,
         };
         if self.shard.is_some() {
-            return Ok(if results.missing > 0 { ExitCode::from(130) } else { terminal::shard_is_done() });
+            return Ok(if results.missing > 0 { INTERRUPTED.into() } else { terminal::shard_is_done() });
         }
 
         let printed = terminal::print(&sweep::render(&results, self.format.get()));
         let status = conclude(&mut warnings, results.hazards(), results.missing, cases.len());
-        if let Some(folder) = folder {
+        if let Some(folder) = folder.filter(|_| !results.points.is_empty()) {
             // The times are worth having even if the traces fail or are interrupted.
             let highlights = results.highlights(&cases, &effort).unwrap_or_else(|cause| {
-                warnings.push(Diagnostic::warning(format!("the report has no link use: {cause}")));
-                terminal::report(warnings.last());
+                warn(
+                    &mut warnings,
+                    vec![Diagnostic::warning(format!("the report has no link use: {cause}"))],
+                );
                 Vec::new()
             });
             with_context(&sweep, &warnings, |context| sweep::write(&results, &highlights, context, &folder))?;
@@ -86,14 +90,9 @@ impl Run {
     }
 
     fn time_workload(&self, sweep: &Sweep, mut warnings: Vec<Diagnostic>) -> Result<ExitCode> {
-        if self.shard.is_some() {
-            return Err(Diagnostic::error("a workload has no shards").help("give each run other --nodes"));
-        }
         let jobs = sweep.jobs()?;
         let cases = Vec::from_iter(jobs.iter().flat_map(|job| job.cases()).map(|(case, _)| case));
-        let trust = collsim_scenarios::calibration::trust(&cases);
-        terminal::report(&trust);
-        warnings.extend(trust);
+        warn(&mut warnings, trust(&cases));
         let folder = self.folder(sweep)?;
 
         let effort = self.effort.effort(usize::MAX)?;
@@ -116,6 +115,12 @@ impl Run {
     }
 }
 
+/// On the terminal now, and in the report later.
+fn warn(warnings: &mut Vec<Diagnostic>, new: Vec<Diagnostic>) {
+    terminal::report(&new);
+    warnings.extend(new);
+}
+
 /// Reports what the simulations turned up, adds it to `warnings`, and returns the exit status.
 fn conclude(
     warnings: &mut Vec<Diagnostic>,
@@ -125,9 +130,8 @@ fn conclude(
 ) -> ExitCode {
     let interrupted = || Diagnostic::warning(format!("interrupted: {missing} of {all} points are missing"));
     late.extend((missing > 0).then(interrupted));
-    terminal::report(&late);
-    warnings.extend(late);
-    if missing > 0 { ExitCode::from(130) } else { ExitCode::SUCCESS }
+    warn(warnings, late);
+    if missing > 0 { INTERRUPTED.into() } else { ExitCode::SUCCESS }
 }
 
 fn with_context(
@@ -135,6 +139,7 @@ fn with_context(
     warnings: &[Diagnostic],
     write: impl FnOnce(&Context) -> Result<()>,
 ) -> Result<()> {
-    let inputs = &sources(sweep.setups.iter().map(|setup| &setup.scenario));
+    let named = sweep.setups.iter().flat_map(|setup| rule_files(setup.library.values()));
+    let inputs = &sources(sweep.setups.iter().map(|setup| &setup.scenario), named);
     write(&Context { title: sweep.title.as_deref().unwrap_or("collsim results"), warnings, inputs })
 }

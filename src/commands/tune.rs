@@ -3,11 +3,11 @@ use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 
 use clap::Args;
-use collsim_models::{Diagnostic, Result};
+use collsim_models::Result;
 use collsim_reports::{Context, OutputFolder, tune};
-use collsim_scenarios::Shard;
 use collsim_scenarios::fields::List;
 use collsim_scenarios::tune::{Options, Tuner};
+use collsim_scenarios::{Scenario, Shard};
 
 use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags};
 use crate::provenance::sources;
@@ -72,12 +72,8 @@ pub struct Tune {
 
 impl Tune {
     pub fn execute(self) -> Result<ExitCode> {
-        let Ok([scenario]) = <[_; 1]>::try_from(self.scenario.variants()?) else {
-            return Err(Diagnostic::error(
-                "tuning starts from one configuration, and the scenario has variants",
-            ));
-        };
-        let inputs = sources([&scenario]);
+        let scenario = Scenario::only(self.scenario.variants()?)?;
+        let inputs = sources([&scenario], self.mix.clone());
         let options = Options {
             commutative_only: self.commutative_only,
             full_counts: self.full_counts,
@@ -104,7 +100,7 @@ impl Tune {
         let outcome = match outcome {
             Err(error) if effort.interrupt.load(Ordering::Relaxed) => {
                 terminal::report([&error]);
-                return Ok(ExitCode::from(130));
+                return Ok(ExitCode::from(terminal::INTERRUPTED));
             }
             outcome => outcome?,
         };

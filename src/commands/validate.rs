@@ -6,8 +6,7 @@ use collsim_models::{Diagnostic, Result, Time};
 use collsim_scenarios::fields::Named;
 use collsim_scenarios::validation::Algorithms;
 
-use super::compare::percentage;
-use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags};
+use crate::flags::{EffortFlags, FormatFlag, ScenarioFlags, percentage};
 
 /// Run a scenario for real under mpirun or srun, and set the times beside the predictions
 #[derive(Args)]
@@ -26,9 +25,6 @@ pub struct Validate {
     /// Whose code makes the call: the installed library's, or collsim's model of it over MPI point-to-point
     #[arg(long, value_name = "installed|collsim", default_value = "installed")]
     algorithms: Named<Algorithms>,
-    /// Measure only this variant of the scenario file; may be repeated
-    #[arg(long, value_name = "NAME")]
-    variant: Vec<String>,
     /// Start the ranks with this command, once for each variant, as in "mpirun -n 8" or srun
     #[arg(long, value_name = "COMMAND")]
     launcher: Option<String>,
@@ -70,10 +66,10 @@ impl Validate {
 
         let time = self.time_limit.unwrap_or(Time::from_us(if self.probe { 3e5 } else { 1e6 }));
         let (is_one_of_several, launched_for) = (self.launched_for.is_some(), self.launched_for);
-        let request = self.scenario.variants().map(|scenarios| Request {
+        let request = self.scenario.all_variants().map(|scenarios| Request {
             scenarios,
             selected: launched_for
-                .map_or(self.variant, |name| Vec::from_iter((!name.is_empty()).then_some(name))),
+                .map_or(self.scenario.variant, |name| Vec::from_iter((!name.is_empty()).then_some(name))),
             probe: self.probe,
             algorithms: self.algorithms.0,
             as_deployed: self.as_deployed,

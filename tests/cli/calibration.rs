@@ -27,9 +27,3 @@ fn a_calibrated_machine_passes_where_its_start_fails() {
     assert!(trust("site.ron").contains("site is calibrated for MPI on pingpong (2 nodes)"));
     assert!(trust("site.ron").contains("goes beyond those measurements"));
 }
-
-#[test]
-#[cfg(not(feature = "mpi"))]
-fn validate_says_how_to_get_it() {
-    assert!(Folder::with(&[]).error("validate --out out").contains("--features mpi"));
-}

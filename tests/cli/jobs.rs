@@ -129,6 +129,10 @@ fn validate_is_launched_once_for_each_variant() {
     folder.output("job s.ron --machine m.ron --bin bin --out out");
     assert!(submit(&folder, "out/job.sh", 0));
     assert_eq!(folder.read("arguments"), "--variant=a b\n--variant=c\n");
+    folder.write("arguments", "");
+    folder.output("job s.ron --machine m.ron --variant c --bin bin --out out");
+    assert!(submit(&folder, "out/job.sh", 0));
+    assert_eq!(folder.read("arguments"), "--variant=c\n");
 }
 
 #[test]
@@ -143,6 +147,9 @@ fn what_a_job_cannot_do_is_refused() {
         ("--with osu --collective bcast --root 1", "another root"),
         ("--with osu --tuned-rules missing.conf", "missing.conf"),
         ("--with osu --shards 4", "job array"),
+        ("--machine alps --slow nic:1=50%", "measured as it is"),
+        ("--with run $ROOT/scenarios/examples/solver.ron", "no shards"),
+        ("--with tune $ROOT/scenarios/examples/upgrade.ron", "--variant NAME"),
         ("--with run", "need a machine"),
         ("--with tune --machine alps -- --margins 3", "--margins"),
     ] {

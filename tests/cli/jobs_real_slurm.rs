@@ -8,13 +8,11 @@ use crate::tune::MACHINE;
 
 /// Runs `code` beside Slurm, and returns its output.
 fn with_slurm(folder: &Folder, code: &str) -> String {
-    let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/slurm/with-slurm"))
-        .args(["timeout", "300", "bash", "-c", &format!("{code} || {{ cat slurm-*.out >&2; exit 1; }}")])
-        .current_dir(folder.path())
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/slurm/with-slurm"));
+    command.args(["timeout", "300", "bash", "-c", &format!("{code} || {{ cat slurm-*.out >&2; exit 1; }}")]);
+    let outcome = folder.outcome(&mut command);
+    assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+    outcome.stdout
 }
 
 #[test]

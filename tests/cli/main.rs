@@ -1,6 +1,7 @@
 //! The command line, end to end.
 
 mod calibration;
+mod explain;
 mod gallery;
 mod jobs;
 mod jobs_real_slurm;
@@ -58,16 +59,16 @@ impl Folder {
     fn run(&self, arguments: &str) -> Outcome {
         let words = shlex::split(arguments).unwrap();
         let words = words.iter().map(|word| word.replace("$ROOT", env!("CARGO_MANIFEST_DIR")));
-        let output = Command::new(env!("CARGO_BIN_EXE_collsim"))
-            .current_dir(self.path())
-            .args(words)
-            .output()
-            .unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
+        self.outcome(Command::new(env!("CARGO_BIN_EXE_collsim")).args(words))
+    }
+
+    fn outcome(&self, command: &mut Command) -> Outcome {
+        let output = command.current_dir(self.path()).output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Outcome {
             status: output.status.code().unwrap(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
         }
     }
 

@@ -125,7 +125,6 @@ fn bash_completes_commands_and_flags() {
     let folder = Folder::with(&[]);
     folder.write("script", &folder.output("completions bash"));
     let ask = r#". ./script; COMP_WORDS=(collsim run --mach); COMP_CWORD=2; _collsim collsim --mach run; echo "${COMPREPLY[@]}""#;
-    let output =
-        std::process::Command::new("bash").args(["-c", ask]).current_dir(folder.path()).output().unwrap();
-    assert_eq!(String::from_utf8(output.stdout).unwrap(), "--machine\n");
+    let outcome = folder.outcome(std::process::Command::new("bash").args(["-c", ask]));
+    assert_eq!(outcome.stdout, "--machine\n");
 }

@@ -38,6 +38,9 @@ fn every_report_starts_with_its_conclusion_and_ends_with_its_command() {
             plots.iter().all(|plot| fs::read(plot.with_extension("png")).unwrap().starts_with(b"\x89PNG"))
         );
     }
+    assert!(
+        folder.read("tune/report.html").contains(&folder.read("tune/mca-params.conf").replace('"', "&quot;"))
+    );
     let page = folder.read("run/report.html");
     assert!(page.contains("“&lt;b&gt;doubling&lt;/b&gt;” at 8 B; “ring” at 64 MiB"), "{page}");
     // 14 steps of 2 us against 3, and three times 64 MiB against 14 times 8 MiB.
@@ -53,9 +56,12 @@ fn a_report_quotes_the_settings_of_a_script_and_not_its_secrets() {
     let page = folder.read("out/report.html");
     assert!(page.contains("export NCCL_ALGO=Tree") && !page.contains("hunter2"));
     folder.write("t.conf", "1\n2\n1\n1\n1\n0 3 0 0 # doubling\n");
-    let rules = "--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_dynamic_rules_filename t.conf";
-    folder.output(&format!("run --machine reference --nodes 1 --sizes 8 {rules} --out out"));
-    assert!(folder.read("out/report.html").contains("0 3 0 0 # doubling"));
+    folder.write("mca.conf", "coll_tuned_use_dynamic_rules=1\ncoll_tuned_dynamic_rules_filename=t.conf\n");
+    folder.write("base.ron", r#"(base: "reference") // the lowest"#);
+    folder.write("top.ron", r#"(base: "base.ron")"#);
+    folder.output("run --machine top.ron --nodes 1 --sizes 8 --mca-file mca.conf --out out");
+    let page = folder.read("out/report.html");
+    assert!(page.contains("0 3 0 0 # doubling") && page.contains("// the lowest"));
 }
 
 /// Lists what a reader would find amiss, in the page's title.

@@ -87,14 +87,8 @@ fn a_full_disk_leaves_the_earlier_report_whole() {
     let before = contents();
     // With this limit on a file's size the CSV fits, and a PNG does not.
     let script = format!("trap '' XFSZ; ulimit -f 16; exec \"$0\" run {JOB},2K --out out");
-    let mut shell = Command::new("bash");
-    let output = shell
-        .args(["-c", &script, env!("CARGO_BIN_EXE_collsim")])
-        .current_dir(folder.path())
-        .output()
-        .unwrap();
-    let said = String::from_utf8(output.stderr).unwrap();
-    assert!(output.status.code() == Some(1) && said.contains(".png: cannot write the file"), "{said}");
+    let outcome = folder.outcome(Command::new("bash").args(["-c", &script, env!("CARGO_BIN_EXE_collsim")]));
+    assert!(outcome.status == 1 && outcome.stderr.contains(".png: cannot write the file"), "{outcome:?}");
     assert!(contents() == before);
 }
 
@@ -123,4 +117,10 @@ fn a_closed_pipe_is_no_error_and_a_full_one_is() {
         }
     }
     assert!(folder.read("out/report.html").ends_with("</html>\n"));
+}
+
+#[test]
+#[cfg(not(feature = "mpi"))]
+fn validate_says_how_to_get_it() {
+    assert!(Folder::with(&[]).error("validate --out out").contains("--features mpi"));
 }

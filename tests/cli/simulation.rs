@@ -101,6 +101,22 @@ fn names_stay_text_and_inputs_are_never_overwritten() {
     );
     assert!(folder.error("run report.html --out .").contains("never overwritten"));
     assert_eq!(folder.read("report.html"), scenario);
+    folder.write("base.ron", r#"(base: "reference")"#);
+    folder.write("top.ron", r#"(base: "base.ron")"#);
+    assert!(
+        folder
+            .error("explain s.ron --machine top.ron --sizes 8 --timeline base.ron")
+            .contains("never overwritten")
+    );
+}
+
+#[test]
+fn one_variant_can_be_taken_from_a_file() {
+    let (folder, job) = (Folder::with(&[]), "$ROOT/scenarios/examples/han-rules.ron --nodes 2 --sizes 8");
+    let points = folder.json(&format!("explain {job} --variant 'HAN off' --timeline t.json"));
+    assert_eq!(points.as_array().unwrap().len(), 1);
+    assert_eq!(points[0]["decisions"][0]["component"], "tuned");
+    assert!(folder.error(&format!("run {job} --variant 'HAN of'")).contains("did you mean `HAN off`?"));
 }
 
 #[test]

@@ -25,6 +25,7 @@ fn a_step_is_split_into_compute_and_exposed_calls() {
             .contains("Exposed communication is 25% of it (1 ms), with 1 ms in “late”")
     );
     assert_eq!(folder.read("out/calls.csv").lines().count(), 3);
+    assert_eq!(folder.json("run step.ron --set node.nic.rate=1GB/s,2GB/s")[1]["node.nic.rate"], "2GB/s");
 }
 
 #[test]

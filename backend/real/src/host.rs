@@ -1,6 +1,5 @@
-//! Buffers in ordinary memory, and what the operating system says about this process.
+//! Buffers in ordinary memory.
 
-use std::fs;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use collsim_models::{Bytes, Diagnostic, Result};
@@ -110,34 +109,4 @@ unsafe fn combine<const N: usize>(
         let operands = operand(left).zip(operand(right));
         results.zip(operands).for_each(|(result, (left, right))| *result = operation(*left, *right));
     }
-}
-
-/// The value of `key` in a file of Linux's, such as `/proc/meminfo`.
-fn field(file: &str, key: &str) -> Option<String> {
-    fs::read_to_string(file).ok()?.lines().find_map(|line| Some(line.strip_prefix(key)?.trim().to_owned()))
-}
-
-pub fn free_memory() -> Option<Bytes> {
-    let kibibytes: u64 = field("/proc/meminfo", "MemAvailable:")?.strip_suffix(" kB")?.parse().ok()?;
-    Some(Bytes(kibibytes << 10))
-}
-
-/// The processors that this process may run on.
-pub fn allowed_cpus() -> Vec<usize> {
-    // SAFETY: a set of all zeros is empty, and the call is given its size.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::sched_getaffinity(0, size_of_val(&set), &mut set);
-        (0..libc::CPU_SETSIZE as usize).filter(|&cpu| libc::CPU_ISSET(cpu, &set)).collect()
-    }
-}
-
-/// The socket that this process is bound to, if it is.
-pub fn socket() -> Option<u32> {
-    let socket_of = |cpu| {
-        field(&format!("/sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id"), "")?.parse().ok()
-    };
-    let mut sockets = allowed_cpus().into_iter().map(socket_of);
-    let first = sockets.next()?;
-    first.filter(|_| sockets.all(|socket| socket == first))
 }

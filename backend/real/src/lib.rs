@@ -14,12 +14,15 @@ mod launcher;
 mod memory;
 mod mpi;
 mod point;
+mod request;
 mod session;
 mod site;
 mod stopwatch;
+mod system;
 
 pub use launcher::launch_each;
-pub use session::{Failed, Request, validate};
+pub use request::Request;
+pub use session::{Failed, validate};
 
 /// One rank's share of one call, on buffers that stay the same.
 trait Caller {

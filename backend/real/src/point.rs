@@ -11,11 +11,12 @@ use collsim_sim::verify::{contributes, stretches};
 use crate::Caller;
 use crate::cuda::{Gpu, Nccl};
 use crate::executor::Modelled;
-use crate::host::{self, Host};
+use crate::host::Host;
 use crate::installed::Native;
 use crate::memory::{Arguments, Memory};
 use crate::mpi::Team;
 use crate::stopwatch::Stopwatch;
+use crate::system;
 
 /// Copies of a rank's buffers that may exist at once: for the checks, for staging and within the algorithm.
 const BUFFER_COPIES: u64 = 3;
@@ -84,7 +85,7 @@ impl<'a> Bench<'a> {
         let neighbours = placement.ranks_on(placement.node_of(rank)).iter();
         let buffers: usize = neighbours.flat_map(|&rank| Arguments::lengths(&case.call, rank)).sum();
         let needed = Bytes(BUFFER_COPIES * buffers as u64);
-        if needed > Bytes(1 << 20) && host::free_memory().is_some_and(|free| needed > free) {
+        if needed > Bytes(1 << 20) && system::free_memory().is_some_and(|free| needed > free) {
             return Ok(Err("it needs more memory than a node has free".into()));
         }
         if !variant.is_modelled || self.nccl.is_some() {

@@ -1,6 +1,5 @@
 //! One launch of `validate`, from before MPI starts until the report is written.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use collsim_models::{Buffers, Diagnostic, Result, Severity, Time};
@@ -8,63 +7,17 @@ use collsim_reports::validation::Log;
 use collsim_scenarios::validation::{
     Algorithms, Installed, Job, Launch, Limits, Row, Site, Variant, predict,
 };
+use collsim_scenarios::wording::faulty_files;
 use collsim_scenarios::{Case, Effort, Scenario};
 
 use crate::cuda::Gpu;
 use crate::launcher::launched_processes;
 use crate::mpi::{self, Team};
 use crate::point::{Bench, Outcome};
-use crate::{cuda, host, site};
+use crate::{Request, cuda, site, system};
 
 /// By default CUDA counts the fastest GPU first, and nvidia-smi, Slurm and `collsim place` do not.
 const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
-
-pub struct Request {
-    /// All variants of the scenario.
-    pub scenarios: Vec<Scenario>,
-    /// The names of those to measure. Empty for all.
-    pub selected: Vec<String>,
-    pub probe: bool,
-    pub algorithms: Algorithms,
-    /// Go on with a file that the library would drop or misread.
-    pub as_deployed: bool,
-    pub limits: Limits,
-    pub out: PathBuf,
-}
-
-impl Request {
-    /// Never empty.
-    pub(crate) fn chosen(&self) -> Result<Vec<&Scenario>> {
-        let names: Vec<&str> =
-            self.scenarios.iter().filter_map(|scenario| scenario.name.as_deref()).collect();
-        if let Some(unknown) = self.selected.iter().find(|name| !names.contains(&name.as_str())) {
-            let error = Diagnostic::unknown("variant", unknown, &names);
-            return Err(if names.is_empty() { error.help("the scenario has no variants") } else { error });
-        }
-        let is_chosen = |scenario: &&Scenario| {
-            self.selected.is_empty()
-                || scenario.name.as_ref().is_some_and(|name| self.selected.contains(name))
-        };
-        Ok(self.scenarios.iter().filter(is_chosen).collect())
-    }
-
-    /// Never empty, and all with the same environment.
-    fn variants(&self, installed: &Installed) -> Result<Vec<Variant>> {
-        let variant = |scenario: &Scenario| Variant::new(scenario.clone(), self.algorithms, installed);
-        let variants = self.chosen()?.into_iter().map(variant).collect::<Result<Vec<_>>>()?;
-        let Some(other) = variants.iter().find(|variant| variant.environment != variants[0].environment)
-        else {
-            return Ok(variants);
-        };
-        let (first, other) = (&variants[0].label, &other.label);
-        let message =
-            format!("the variants `{first}` and `{other}` differ in what the library reads when it starts");
-        Err(Diagnostic::error(message).help(
-            "each needs a launch: let collsim make them, by `collsim validate --launcher \"mpirun -n N\" ...`, \
-             or launch it for each with --variant NAME and the same --out",
-        ))
-    }
-}
 
 /// The cause has been said.
 pub struct Failed;
@@ -166,7 +119,7 @@ impl Session<'_> {
                 "use the mpirun of the MPI library that is loaded, or give srun its --mpi=pmix or --mpi=pmi2",
             ));
         }
-        Launch::new(self.world.gather(Site { host: mpi::host_name(), socket: host::socket() }))
+        Launch::new(self.world.gather(Site { host: mpi::host_name(), socket: system::socket() }))
     }
 
     /// Ends MPI unless it fails.
@@ -183,12 +136,10 @@ impl Session<'_> {
             |variant: &Variant| variant.diagnostics.iter().any(|found| found.severity == Severity::Error);
         let jobs = || {
             if variants.iter().any(is_faulty) && !request.as_deployed {
-                return Err(Diagnostic::error("the library would not use its configuration as written")
-                    .help("mend it, or add --as-deployed to measure what really runs"));
+                return Err(faulty_files("mend it, or add --as-deployed to measure what really runs"));
             }
-            let chosen: Vec<Scenario> = request.chosen()?.into_iter().cloned().collect();
             launch
-                .check(&chosen)
+                .check(&request.chosen()?)
                 .or_else(|mismatch| launch.check(&request.scenarios).map_err(|_| mismatch))?;
             let jobs = |variant| if request.probe { launch.probe(variant) } else { launch.jobs(variant) };
             variants.iter().map(jobs).collect::<Result<Vec<_>>>()

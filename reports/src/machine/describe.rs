@@ -4,20 +4,11 @@ use collsim_models::Machine;
 use collsim_models::fabric::{FatTree, Topology};
 use collsim_models::machine::{Attachment, Node, Protocol, Wiring};
 
-pub(super) fn count(number: u32, noun: &str) -> String {
-    let ending = if number == 1 {
-        ""
-    } else if noun.ends_with("ch") {
-        "es"
-    } else {
-        "s"
-    };
-    format!("{number} {noun}{ending}")
-}
+use crate::counted;
 
 pub(super) fn processors(node: &Node) -> String {
-    let (sockets, domains) = (count(node.sockets, "socket"), count(node.numa_domains(), "NUMA domain"));
-    format!("{sockets}, {domains}, {}", count(node.cores(), "core"))
+    let (sockets, domains) = (counted(node.sockets, "socket"), counted(node.numa_domains(), "NUMA domain"));
+    format!("{sockets}, {domains}, {}", counted(node.cores(), "core"))
 }
 
 fn of_model(devices: usize, model: &str) -> String {
@@ -36,9 +27,9 @@ pub(super) fn nvlink(node: &Node) -> String {
     let nvlink = &node.gpu.nvlink;
     let wiring = match &nvlink.wiring {
         Wiring::Absent => return "none".into(),
-        Wiring::Mesh => format!("mesh, {} between two GPUs", count(node.nvlinks_between(0, 1), "link")),
-        Wiring::Switch => format!("switched, {} a GPU", count(nvlink.links, "link")),
-        Wiring::Pairs(pairs) => format!("{} of GPUs", count(pairs.len() as u32, "pair")),
+        Wiring::Mesh => format!("mesh, {} between two GPUs", counted(node.nvlinks_between(0, 1), "link")),
+        Wiring::Switch => format!("switched, {} a GPU", counted(nvlink.links, "link")),
+        Wiring::Pairs(pairs) => format!("{} of GPUs", counted(pairs.len() as u32, "pair")),
     };
     let domain =
         nvlink.domain_nodes.filter(|&nodes| nodes > 1).map(|nodes| format!(", across {nodes} nodes"));
@@ -66,15 +57,15 @@ pub(super) fn topology(topology: &Topology) -> String {
         Topology::Switch => return topology_name(topology).into(),
         Topology::FatTree(tree) | Topology::RailOptimised(tree) => tiers(tree) + "top",
         Topology::Dragonfly(shape) | Topology::DragonflyPlus(shape) => {
-            format!("{} of {} nodes", count(shape.groups, "group"), shape.nodes_per_group())
+            format!("{} of {} nodes", counted(shape.groups, "group"), shape.nodes_per_group())
         }
         Topology::Torus(torus) => torus.dimensions.iter().map(u32::to_string).collect::<Vec<_>>().join(" x "),
         Topology::Graph(graph) => {
             let layout = graph.layout().expect("a loaded machine is valid");
             format!(
                 "{}, {}",
-                count(layout.switches().len() as u32, "switch"),
-                count(layout.hosts.len() as u32, "node")
+                counted(layout.switches().len() as u32, "switch"),
+                counted(layout.hosts.len() as u32, "node")
             )
         }
     };

@@ -5,8 +5,9 @@ use std::ops::Range;
 use collsim_models::Machine;
 use collsim_models::fabric::{Dragonfly, FatTree, Layout, Topology, Torus};
 
+use super::MARGIN;
 use super::canvas::{CABLE, CHARACTER_WIDTH, Canvas, FAST_CABLE, NIC, SWITCH};
-use super::{MARGIN, describe::count};
+use crate::counted;
 
 const ROW_HEIGHT: f64 = 76.0;
 const CAPTIONS: f64 = 210.0;
@@ -69,7 +70,7 @@ impl Sketch {
         let tiers = &tree.tiers[..tree.tiers.len().min(3)];
         let mut subtrees = 2 * tiers[1..].iter().map(|tier| shown(tier.down, 2)).product::<usize>();
         sketch.row(
-            format!("{} on a leaf", count(leaves.down, "node")),
+            format!("{} on a leaf", counted(leaves.down, "node")),
             "node",
             subtrees * shown(leaves.down, NODES_SHOWN + usize::from(rails > 1)),
         );
@@ -79,7 +80,7 @@ impl Sketch {
             (String::new(), 1)
         };
         sketch.row(
-            format!("{kind}{} from a leaf", count(leaves.up, "uplink")),
+            format!("{kind}{} from a leaf", counted(leaves.up, "uplink")),
             "leaf",
             subtrees * leaves_shown,
         );
@@ -88,15 +89,15 @@ impl Sketch {
             subtrees /= shown(tier.down, 2);
             let caption = format!(
                 "{} under a spine\n{} from it",
-                count(tier.down, "subtree"),
-                count(tier.up, "uplink")
+                counted(tier.down, "subtree"),
+                counted(tier.up, "uplink")
             );
             sketch.row(caption, "spine", subtrees * shown(below.up, 3));
             sketch.join_parts(subtrees);
         }
         let more = tree.tiers.len() - tiers.len();
         let caption = if more > 0 {
-            format!("{} and the top", count(more as u32, "further tier"))
+            format!("{} and the top", counted(more as u32, "further tier"))
         } else {
             "grows with the job".into()
         };
@@ -109,10 +110,10 @@ impl Sketch {
         let (groups, spread) = (shown(shape.groups, 3), shown(shape.switches_per_node, 4));
         let sets = shown(shape.switches_per_group / shape.switches_per_node, 4 / spread);
         let (mut sketch, mut width) = (Sketch { groups, ..Sketch::default() }, sets * spread);
-        let caption = format!("{} on a switch", count(shape.nodes_per_switch, "node"));
+        let caption = format!("{} on a switch", counted(shape.nodes_per_switch, "node"));
         sketch.row(caption, "node", groups * sets * shown(shape.nodes_per_switch, spread.min(NODES_SHOWN)));
         sketch.row(
-            format!("{} in a group", count(shape.switches_per_group, "switch")),
+            format!("{} in a group", counted(shape.switches_per_group, "switch")),
             "switch",
             groups * width,
         );
@@ -120,7 +121,7 @@ impl Sketch {
         if shape.spines_per_group > 0 {
             width = shown(shape.spines_per_group, 3);
             sketch.row(
-                format!("{} in a group", count(shape.spines_per_group, "spine")),
+                format!("{} in a group", counted(shape.spines_per_group, "spine")),
                 "spine",
                 groups * width,
             );
@@ -136,8 +137,8 @@ impl Sketch {
             (0..groups).flat_map(|a| (0..a).map(move |b| (gateway(a, b), gateway(b, a)))).collect();
         let global = format!(
             "{}, with {}\nbetween any two",
-            count(shape.groups, "group"),
-            count(shape.global_cables, "cable")
+            counted(shape.groups, "group"),
+            counted(shape.global_cables, "cable")
         );
         sketch.row(global, "", 0);
         sketch
@@ -151,7 +152,7 @@ impl Sketch {
         for y in 0..rows {
             let labels = (0..columns).map(|x| format!("{x}, {y}")).collect();
             let caption = if y == 0 {
-                format!("{} on a switch", count(torus.nodes_per_switch, "node"))
+                format!("{} on a switch", counted(torus.nodes_per_switch, "node"))
             } else {
                 String::new()
             };
@@ -179,13 +180,13 @@ impl Sketch {
             row.sort_by_key(|&switch| parents[switch].map(|parent| items[parent]));
             row.iter().enumerate().for_each(|(position, &switch)| items[switch] = (tier, position));
             let nodes = if tier == 0 {
-                format!("\nwith {}", count(layout.hosts.len() as u32, "node"))
+                format!("\nwith {}", counted(layout.hosts.len() as u32, "node"))
             } else {
                 String::new()
             };
             let labels = row.iter().map(|&switch| names[switch].to_owned()).collect();
             sketch.rows.push(Row {
-                caption: count(row.len() as u32, "switch") + &nodes,
+                caption: counted(row.len() as u32, "switch") + &nodes,
                 labels,
                 fill: SWITCH,
             });

@@ -9,7 +9,7 @@ use canvas::{CHARACTER_WIDTH, Canvas};
 use collsim_models::Machine;
 use collsim_models::fabric::Topology;
 
-use crate::{Cell, Format, Table};
+use crate::{Cell, Format, Table, counted};
 
 const MARGIN: f64 = 20.0;
 const LEAST_WIDTH: f64 = 1000.0;
@@ -51,7 +51,7 @@ pub fn show(machine: &Machine, format: Format) -> String {
         ("GPUs", describe::gpus(node)),
         ("NVLink", describe::nvlink(node)),
         ("NICs", describe::nics(node)),
-        ("PCIe", format!("{:.1}, {}", node.pcie.rate, describe::count(node.pcie_switches(), "switch"))),
+        ("PCIe", format!("{:.1}, {}", node.pcie.rate, counted(node.pcie_switches(), "switch"))),
     ];
     let places = describe::places(node);
     facts.extend(places.into_iter().map(|(place, devices)| ("Attached", format!("{place}: {devices}"))));

@@ -2,8 +2,9 @@
 
 use collsim_models::machine::{Attachment, Node, Wiring};
 
+use super::MARGIN;
 use super::canvas::{CABLE, Canvas, FAST_CABLE, GPU, MEMORY, NIC, Point, SWITCH};
-use super::{MARGIN, describe};
+use crate::counted;
 
 const COLUMN: f64 = 62.0;
 const LEAST_DOMAIN: f64 = 104.0;
@@ -57,7 +58,7 @@ pub(super) fn draw(canvas: &mut Canvas, node: &Node, top: f64) -> Point {
 fn draw_domain(canvas: &mut Canvas, node: &Node, numa: u32, (left, top): Point, gpus: &mut [f64]) -> f64 {
     let devices = devices_of(node, numa);
     let width = (devices.len() as f64 * COLUMN).max(LEAST_DOMAIN);
-    let label = format!("NUMA {numa}\n{}\n{:.0}", describe::count(node.cores_per_numa, "core"), node.memory);
+    let label = format!("NUMA {numa}\n{}\n{:.0}", counted(node.cores_per_numa, "core"), node.memory);
     canvas.labelled_box((left + width / 2.0, top + DOMAINS), (width, 54.0), MEMORY, &label);
     let mut x = left + (width - (devices.len() as f64 - 1.0) * COLUMN) / 2.0;
     for group in devices.chunk_by(|a, b| a.place.switch == b.place.switch) {

@@ -18,6 +18,8 @@ const LEGEND_ROW: i32 = 24;
 
 pub struct Bar {
     pub label: String,
+    /// The number of its colour, in a plot with a single part.
+    pub colour: usize,
     /// One for each of the plot's parts.
     pub lengths: Vec<f64>,
 }
@@ -33,11 +35,12 @@ pub struct BarPlot {
 }
 
 impl BarPlot {
-    fn fill(&self, part: usize) -> ShapeStyle {
-        match part.checked_sub(usize::from(self.parts.len() > 1)) {
+    fn fill(&self, part: usize, colour: usize) -> ShapeStyle {
+        let number = if self.parts.len() > 1 { part.checked_sub(1) } else { Some(colour) };
+        match number.map(|number| COLOURS[number % COLOURS.len()]) {
             None => BLACK.mix(0.18).filled(),
-            Some(number) if COLOURS[number % COLOURS.len()] == BLACK => BLACK.mix(0.45).filled(),
-            Some(number) => COLOURS[number % COLOURS.len()].mix(0.7).filled(),
+            Some(BLACK) => BLACK.mix(0.45).filled(),
+            Some(colour) => colour.mix(0.7).filled(),
         }
     }
 
@@ -49,10 +52,10 @@ impl BarPlot {
         let bottom = TOP + ROW * self.bars.len() as i32;
         let legend = if self.parts.len() > 1 { &self.parts[..] } else { &[] };
         Figure::new((WIDTH, (bottom + AXIS + LEGEND_ROW * legend.len() as i32 + 8) as u32), |canvas| {
-            let area = |part: usize, left: i32, right: i32, top: i32| {
+            let area = |part: usize, colour: usize, left: i32, right: i32, top: i32| {
                 canvas.draw(&Rectangle::new(
                     [(left, top), ((right - 1).max(left), top + BAR - 2)],
-                    self.fill(part),
+                    self.fill(part, colour),
                 ))?;
                 let number = if right - left > 22 && !legend.is_empty() {
                     (part + 1).to_string()
@@ -71,7 +74,7 @@ impl BarPlot {
                 write(canvas, &bar.label, (LEFT, top + 10), 18, HPos::Left)?;
                 let mut start = 0.0;
                 for (part, &length) in bar.lengths.iter().enumerate().filter(|(_, length)| **length > 0.0) {
-                    area(part, x(start), x(start + length), top + 22)?;
+                    area(part, bar.colour, x(start), x(start + length), top + 22)?;
                     start += length;
                 }
                 write(canvas, &(self.unit)(start), (x(start) + 8, top + 22 + BAR / 2), 18, HPos::Left)?;
@@ -79,7 +82,7 @@ impl BarPlot {
             for ((part, name), top) in
                 legend.iter().enumerate().zip((bottom + AXIS..).step_by(LEGEND_ROW as usize))
             {
-                area(part, LEFT, LEFT + 40, top)?;
+                area(part, 0, LEFT, LEFT + 40, top)?;
                 write(canvas, name, (LEFT + 50, top + BAR / 2), 18, HPos::Left)?;
             }
             Ok(())

@@ -5,6 +5,7 @@ use std::ops::Range;
 use collsim_models::{Bytes, Rate, Result, Time};
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
 use plotters::coord::types::RangedCoordf64;
+use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
@@ -113,12 +114,18 @@ fn bandwidth_axis((_, most): (f64, f64)) -> Axis {
 
 fn ratio_axis((least, most): (f64, f64)) -> Axis {
     let reach = 1.05 * most.max(-least).max(0.15);
-    let ratios: &[f64] =
-        if reach > 0.5 { &[1.0, 1.5, 2.0, 4.0, 10.0] } else { &[1.0, 1.1, 1.25, 1.5, 2.0, 3.0] };
+    let percentages: &[i32] = match reach {
+        ..0.35 => &[-50, -40, -30, -20, -10, 0, 10, 25, 50, 100],
+        ..1.1 => &[-90, -75, -50, -25, 0, 50, 100, 300, 900],
+        _ => &[-99, -90, 0, 900, 9900],
+    };
     Axis {
         range: -reach..reach,
-        ticks: ratios.iter().flat_map(|ratio| [-ratio.log10(), ratio.log10()]).skip(1).collect(),
-        label: |exponent| format!("{:+.0}%", 100.0 * (10f64.powf(exponent) - 1.0)),
+        ticks: percentages.iter().map(|&percent| (1.0 + f64::from(percent) / 100.0).log10()).collect(),
+        label: |exponent| match (100.0 * (10f64.powf(exponent) - 1.0)).round() {
+            0.0 => "exact".into(),
+            percent => format!("{percent:+}%"),
+        },
     }
 }
 
@@ -175,7 +182,7 @@ impl CurvePlot {
         let (y_axis, y_name) = match self.measure {
             Measure::Time => (time_axis(values), "time"),
             Measure::BusBandwidth => (bandwidth_axis(values), "bus bandwidth"),
-            Measure::Ratio => (ratio_axis(values), "error of the prediction"),
+            Measure::Ratio => (ratio_axis(values), "predicted time against measured"),
             Measure::SpeedUp => (speed_up_axis(values), ""),
         };
         let mut chart = ChartBuilder::on(canvas)
@@ -219,7 +226,9 @@ impl CurvePlot {
         let label = |row: usize, text: &str| write(canvas, text, (170, middle(row)), 18, HPos::Left);
         for (row, (number, curve)) in self.shown().enumerate() {
             let ((colour, dash), ends) = (line_style(number), [(118, middle(row)), (158, middle(row))]);
-            canvas.draw(&plotters::element::DashedPathElement::new(ends, dash, 6, colour.stroke_width(3)))?;
+            if self.measure != Measure::Ratio {
+                canvas.draw(&DashedPathElement::new(ends, dash, 6, colour.stroke_width(3)))?;
+            }
             canvas.draw(&Circle::new((138, middle(row)), DOTS[number % 3], colour.filled()))?;
             label(row, &curve.label)?;
         }

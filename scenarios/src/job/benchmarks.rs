@@ -10,9 +10,10 @@ use collsim_sim::rules::mca::ENV_PREFIX;
 use super::launch::Launch;
 use super::script::{Script, line};
 use super::{Job, Program};
+use crate::binding::rank_nodes;
+use crate::environment::environment;
 use crate::fields::{Datatype, List, Named};
 use crate::measurements::{NCCL_TESTS_PROGRAMS, stamp};
-use crate::validation::environment;
 use crate::{Benchmark, Case, Scenario, Setup};
 
 const MEASURE: &str = r#"# Takes a log's name, what is run, and srun's arguments. The log also gets the variables that it inherits.
@@ -67,7 +68,6 @@ impl Job {
             (scenario.counts.is_some(), "with --counts".into()),
             (scenario.non_commutative == Some(true), "a non-commutative operation".into()),
             (scenario.skew.is_some(), "with a skew".into()),
-            (scenario.is_hypothetical(), "a machine other than it is".into()),
             (!scenario.info.is_empty(), "with info keys".into()),
             (least == Bytes(0) && operation.collective != Barrier, "a size of 0".into()),
         ];
@@ -130,10 +130,7 @@ fn description(launch: &Launch, operation: Operation, variables: &[(String, Stri
             map_by: Some(Named(placement.map_by())),
             ..Scenario::default()
         },
-        _ => Scenario {
-            rank_nodes: Some(List((0..placement.ranks()).map(|rank| placement.node_of(rank)).collect())),
-            ..Scenario::default()
-        },
+        _ => Scenario { rank_nodes: Some(List(rank_nodes(placement))), ..Scenario::default() },
     };
     let steers = |name: &str| {
         name.starts_with(if scenario.uses_nccl() { "NCCL_" } else { ENV_PREFIX })

@@ -7,6 +7,7 @@ use collsim_models::binding::Overview;
 use collsim_models::{Buffers, Cluster, Diagnostic, MapBy, Result};
 
 use super::script::line;
+use crate::binding::rank_nodes;
 use crate::{Case, Setup};
 
 pub const PLACE: &str = r#"# Takes the ranks in their order, as HOST*COUNT. A number stands for that node of the allocation.
@@ -122,8 +123,7 @@ impl<'s> Launch<'s> {
             )
             .help("leave out --map-by socket"));
         }
-        let nodes: Vec<u32> =
-            (0..self.cluster.ranks()).map(|rank| self.cluster.placement().node_of(rank)).collect();
+        let nodes = rank_nodes(self.cluster.placement());
         let run = |run: &[u32]| {
             let host = self.hosts.get(run[0] as usize).cloned().unwrap_or_else(|| run[0].to_string());
             format!("{host}*{}", run.len())

@@ -10,6 +10,7 @@ use collsim_models::{Diagnostic, Result};
 
 use self::launch::Launch;
 use self::script::{Script, line};
+use crate::wording::no_machine;
 use crate::{Benchmark, Scenario, Setup};
 
 /// More would pass the `MaxArraySize` that Slurm has by default.
@@ -82,6 +83,7 @@ impl Job {
     pub fn measurement(&self, setups: &[Setup]) -> Result<String> {
         let mut launches = Vec::new();
         for setup in setups {
+            setup.scenario.refuse_conditions()?;
             launches.extend(Launch::all_of(setup)?);
         }
         let mut script = self.start(&launch::allocation(&launches))?;
@@ -100,8 +102,13 @@ impl Job {
     /// The job array of `run` or `tune`. The task that ends last merges.
     pub fn array(&self, setups: &[Setup], shards: u16, cores: u16) -> Result<String> {
         for Setup { scenario, machine, .. } in setups {
-            let missing = || Diagnostic::error("simulations need a machine").help("give --machine");
-            scenario.clusters(Some(machine.as_ref().ok_or_else(missing)?))?;
+            scenario.clusters(Some(machine.as_ref().ok_or_else(|| no_machine("simulations need"))?))?;
+            if self.program == Program::Run {
+                scenario.refuse_shards()?;
+            }
+        }
+        if self.program == Program::Tune {
+            Scenario::only(self.variants.clone())?;
         }
         let step = ["--nodes=1".into(), "--ntasks=1".into(), format!("--cpus-per-task={cores}")];
         let mut script = self.start(&[&[format!("--array=1-{shards}")], &step[..]].concat())?;
@@ -144,6 +151,7 @@ fi"#,
                 flags.retain(|flag| !flag[0].starts_with("--nodes="));
                 flags.push(vec![format!("--nodes={}", launch.nodes())]);
             }
+            flags.retain(|flag| !flag[0].starts_with("--variant="));
             flags.extend(launch.setup.scenario.name.iter().map(|name| vec![format!("--variant={name}")]));
             let out = if has_one_shape { String::new() } else { format!("/{}", launch.shape()) };
             let command = [self.step(launch), self.env(&[]), self.collsim(&flags)?].concat();

@@ -4,39 +4,14 @@ use collsim_models::{Diagnostic, Result};
 
 use super::{Test, job};
 use crate::Scenario;
-use crate::fields::List;
 
 const MARK: &str = "# collsim job: ";
-
-fn joined<T: ToString>(List(items): &List<T>) -> String {
-    items.iter().map(T::to_string).collect::<Vec<_>>().join(",")
-}
+const KEYS: &str = "library collective nodes ppn map_by rank_nodes hosts gpu_bind device_mask cores_per_rank \
+                    device_count root in_place env";
 
 /// What the benchmarks do not print of one job and one collective, as a scenario on one line.
 pub(crate) fn write(run: &Scenario) -> String {
-    let texts = [
-        ("library", run.library.clone()),
-        ("collective", run.collective.as_ref().map(joined)),
-        ("nodes", run.nodes.as_ref().map(joined)),
-        ("ppn", run.ppn.as_ref().map(joined)),
-        ("map_by", run.map_by.map(|named| named.0.to_string())),
-        ("rank_nodes", run.rank_nodes.as_ref().map(joined)),
-        ("hosts", run.hosts.clone()),
-        ("gpu_bind", run.gpu_bind.as_ref().map(ToString::to_string)),
-        ("device_mask", run.device_mask.as_ref().map(joined)),
-    ];
-    let variables: Vec<_> = run.env.iter().map(|(name, value)| format!("{name:?}: {value:?}")).collect();
-    let others = [
-        ("cores_per_rank", run.cores_per_rank.map(|cores| cores.to_string())),
-        ("device_count", run.device_count.map(|count| count.to_string())),
-        ("root", run.root.map(|root| root.to_string())),
-        ("in_place", run.in_place.map(|in_place| in_place.to_string())),
-        ("env", Some(format!("{{{}}}", variables.join(", ")))),
-    ];
-    let quoted = texts.into_iter().map(|(key, text)| (key, text.map(|text| format!("{text:?}"))));
-    let keys: Vec<_> =
-        quoted.chain(others).filter_map(|(key, value)| Some(format!("{key}: {}", value?))).collect();
-    format!("{MARK}({})", keys.join(", "))
+    format!("{MARK}({})", run.written(KEYS))
 }
 
 /// Gives each test what the last such line before it says.

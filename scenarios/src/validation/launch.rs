@@ -8,8 +8,10 @@ use collsim_models::{Binding, Buffers, Cluster, Diagnostic, Machine, MapBy, Plac
 use serde::{Deserialize, Serialize};
 
 use super::Variant;
+use crate::binding::rank_nodes;
 use crate::fields::{List, Named};
 use crate::measurements::from_hosts;
+use crate::wording::counted;
 use crate::{Scenario, Setup};
 
 /// Where one process runs.
@@ -38,14 +40,9 @@ pub struct Job<'v> {
     pub longest_call: Time,
 }
 
-fn rank_nodes(placement: &Placement) -> Vec<u32> {
-    (0..placement.ranks()).map(|rank| placement.node_of(rank)).collect()
-}
-
 fn describe(placement: &Placement) -> String {
     const SHOWN: usize = 16;
-    let count = |number: u32, what: &str| format!("{number} {what}{}", if number == 1 { "" } else { "s" });
-    let whole = format!("{} on {}", count(placement.ranks(), "rank"), count(placement.nodes(), "node"));
+    let whole = format!("{} on {}", counted(placement.ranks(), "rank"), counted(placement.nodes(), "node"));
     let nodes: Vec<String> = rank_nodes(placement).iter().take(SHOWN).map(u32::to_string).collect();
     let rest = if placement.ranks() as usize > SHOWN { ",.." } else { "" };
     if placement.nodes() == 1 { whole } else { format!("{whole} (rank-nodes {}{rest})", nodes.join(",")) }

@@ -14,5 +14,4 @@ pub use launch::{Job, Launch, Site};
 pub use probe::GpuCost;
 pub use row::{Row, predict};
 pub use sampling::{Batch, Limits, Timing};
-pub(crate) use variant::environment;
 pub use variant::{Algorithms, Installed, Variant};

@@ -6,9 +6,10 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Algorithms, Job, Timing};
-use crate::fields::{List, Named};
+use crate::binding::rank_nodes;
+use crate::fields::List;
 use crate::measurements::{FORMAT_VERSION, STAGED};
-use crate::{Case, Effort, Scenario};
+use crate::{Case, Effort};
 
 /// The columns up to `time_us` are those that `compare` and `calibrate` read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,33 +47,12 @@ pub struct Row {
     pub launched: f64,
 }
 
-fn joined<T: ToString>(list: &Option<List<T>>) -> String {
-    list.iter().flat_map(|List(items)| items).map(T::to_string).collect::<Vec<_>>().join(",")
-}
+/// The keys that bear on a time and have no column.
+const OTHER_KEYS: &str =
+    "plan in_place non_commutative counts info skew hosts cores_per_rank gpu_bind device_mask device_count";
 
-fn name<T: ToString>(choice: &Option<Named<T>>) -> String {
-    choice.as_ref().map_or(String::new(), |Named(choice)| choice.to_string())
-}
-
-/// The keys that bear on a time and have no column, as a scenario file writes them.
-fn other_keys(scenario: &Scenario) -> String {
-    let quoted = |text: String| format!("{text:?}");
-    let info: Vec<String> = scenario.info.iter().map(|(key, value)| format!("{key:?}: {value:?}")).collect();
-    let keys = [
-        ("plan", scenario.plan.clone().map(quoted)),
-        ("in_place", scenario.in_place.map(|set| set.to_string())),
-        ("non_commutative", scenario.non_commutative.map(|set| set.to_string())),
-        ("counts", scenario.counts.as_ref().map(|counts| quoted(counts.to_string()))),
-        ("info", (!info.is_empty()).then(|| format!("{{{}}}", info.join(", ")))),
-        ("skew", scenario.skew.map(|skew| format!(r#"(step: "{}", period: "{}")"#, skew.step, skew.period))),
-        ("hosts", scenario.hosts.clone().map(quoted)),
-        ("cores_per_rank", scenario.cores_per_rank.map(|cores| cores.to_string())),
-        ("gpu_bind", scenario.gpu_bind.as_ref().map(|bind| quoted(bind.to_string()))),
-        ("device_mask", scenario.device_mask.as_ref().map(|_| quoted(joined(&scenario.device_mask)))),
-        ("device_count", scenario.device_count.map(|count| count.to_string())),
-    ];
-    let stated = keys.into_iter().filter_map(|(key, value)| Some(format!("{key}: {}", value?)));
-    stated.collect::<Vec<_>>().join(", ")
+fn cell(value: &Option<impl ToString>) -> String {
+    value.as_ref().map_or(String::new(), ToString::to_string)
 }
 
 fn rounded(value: f64) -> f64 {
@@ -92,7 +72,7 @@ impl Row {
     /// `staged` says that GPU buffers went through host memory on their way to MPI.
     pub fn new(job: &Job, case: &Case, timing: Timing, staged: bool) -> Row {
         let (variant, scenario, spec) = (job.variant, &case.setup.scenario, case.call.spec());
-        let is_imitated = variant.algorithms == Algorithms::Collsim && scenario.library_name() != "generic";
+        let is_imitated = variant.algorithms == Algorithms::Collsim && !scenario.has_own_library();
         let remarks = [(is_imitated, " (point-to-point)"), (staged, STAGED)];
         let remarks: String =
             remarks.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
@@ -105,15 +85,15 @@ impl Row {
             benchmark: case.setup.benchmark().to_string(),
             library: if has_model(job, case) { scenario.library_name() } else { String::new() },
             collective: spec.operation.to_string(),
-            nodes: joined(&scenario.nodes),
-            ppn: joined(&scenario.ppn),
-            map_by: name(&scenario.map_by),
-            rank_nodes: joined(&scenario.rank_nodes),
+            nodes: cell(&scenario.nodes),
+            ppn: cell(&scenario.ppn),
+            map_by: cell(&scenario.map_by),
+            rank_nodes: cell(&scenario.rank_nodes),
             buffers: case.cluster.buffers().to_string(),
-            datatype: name(&scenario.datatype),
+            datatype: cell(&scenario.datatype),
             root: scenario.root.filter(|_| spec.operation.collective.is_rooted()),
             settings: variant.settings.iter().map(word).collect::<Vec<_>>().join(" "),
-            scenario_keys: other_keys(scenario),
+            scenario_keys: scenario.written(OTHER_KEYS),
             valid: true,
             bytes: case.size.0,
             time_us: rounded(timing.median_us),
@@ -133,8 +113,8 @@ impl Row {
         if !self.ppn.contains(',') {
             return self;
         }
-        let nodes = (0..self.ranks).map(|rank| case.cluster.placement().node_of(rank)).collect();
-        let (rank_nodes, (nodes, ppn, map_by)) = (joined(&Some(List(nodes))), Default::default());
+        let rank_nodes = List(rank_nodes(case.cluster.placement())).to_string();
+        let (nodes, ppn, map_by) = Default::default();
         Row { rank_nodes, nodes, ppn, map_by, ..self }
     }
 

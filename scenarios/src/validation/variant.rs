@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use collsim_models::diagnostic::{read_bytes, read_text};
 use collsim_models::{Diagnostic, Result};
-use collsim_sim::libraries::{self, Library, Loaded};
+use collsim_sim::libraries::{self, Loaded};
 use collsim_sim::rules::Release;
-use collsim_sim::rules::mca::{ENV_PREFIX, read_param_file, read_script};
 
 use crate::Scenario;
+use crate::environment::{environment, variables};
 
 /// Parameters that name further files of parameters.
 const FILE_LISTS: [&str; 2] = ["OMPI_MCA_mca_base_param_files", "OMPI_MCA_mca_base_envar_file_prefix"];
@@ -40,21 +39,21 @@ impl Installed {
         first.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
-    pub fn open_mpi(&self) -> Option<Release> {
+    fn open_mpi(&self) -> Option<Release> {
         let version = self.mpi.strip_prefix("Open MPI v")?;
         version.split(|c: char| !c.is_ascii_digit() && c != '.').next()?.parse().ok()
     }
 
     /// The exact name of the library that a scenario's call would reach.
     fn library_for(&self, scenario: &Scenario) -> Result<String> {
-        let (installed, numbers_that_count) = match self.open_mpi() {
-            _ if scenario.uses_nccl() => ((self.nccl)()?, 2),
-            Some(release) => (format!("ompi-{release}"), 2),
-            None => (self.mpi_name(), usize::MAX),
+        let installed = match self.open_mpi() {
+            _ if scenario.uses_nccl() => (self.nccl)()?,
+            Some(release) => format!("ompi-{release}"),
+            None => self.mpi_name(),
         };
         let series = |name: &str| -> Vec<String> {
             let version = name.split_once('-').map_or("", |(_, version)| version);
-            version.split_terminator('.').take(numbers_that_count).map(str::to_owned).collect()
+            version.split_terminator('.').take(2).map(str::to_owned).collect()
         };
         let asked = scenario.library_name();
         let is_modelled = scenario.uses_nccl() || self.open_mpi().is_some();
@@ -92,60 +91,12 @@ fn load(scenario: &Scenario) -> Result<Loaded> {
     libraries::load(&name, &scenario.settings()).map_err(|error| scenario.blame(error, "library", &name))
 }
 
-/// The keys that imagine another machine, which no real run can follow.
-fn imagined(scenario: &Scenario) -> Option<Diagnostic> {
-    let Scenario { set, noise, late, slow, failed, background, scattered_over, repeats, .. } = scenario;
-    let keys = [
-        ("set", !set.is_empty()),
-        ("noise", noise.is_some()),
-        ("late", late.is_some()),
-        ("slow", slow.is_some()),
-        ("failed", failed.is_some()),
-        ("background", background.is_some()),
-        ("scattered-over", scattered_over.is_some()),
-        ("repeats", repeats.is_some()),
-    ];
-    let given: Vec<&str> = keys.into_iter().filter_map(|(key, is_given)| is_given.then_some(key)).collect();
-    (!given.is_empty())
-        .then(|| Diagnostic::warning(format!("only the prediction follows `{}`", given.join("`, `"))))
-}
-
-/// The library's settings as variables. Files get their full paths, which hold in any folder.
-fn variables(scenario: &Scenario, library: &dyn Library) -> BTreeMap<String, String> {
-    let prefix = if scenario.uses_nccl() { "" } else { ENV_PREFIX };
-    let variable = |(name, value): (String, String)| {
-        let is_file = name.ends_with("_filename") || name.to_lowercase().ends_with("_file");
-        let full_path = std::path::absolute(&value).ok().filter(|_| is_file);
-        (format!("{prefix}{name}"), full_path.map_or(value, |path| path.display().to_string()))
-    };
-    library.values().into_iter().map(variable).collect()
-}
-
-/// All that the scenario sets, be it for the library or for what lies beneath.
-fn stated_variables(scenario: &Scenario, outside: &[(String, String)]) -> Result<BTreeMap<String, String>> {
-    let (mut all, outside) = (BTreeMap::new(), [outside, &scenario.env].concat());
-    for path in scenario.mca_files.iter().rev() {
-        let file = read_param_file(&read_bytes(path)?);
-        all.extend(file.environment.into_iter().map(|set| (set.name, set.value)));
-        all.extend(file.parameters.into_iter().map(|set| (format!("{ENV_PREFIX}{}", set.name), set.value)));
+impl Scenario {
+    /// Whether its library exists only in collsim.
+    pub(super) fn has_own_library(&self) -> bool {
+        let mut own = libraries::added_names().into_iter().chain(["generic"]);
+        own.any(|name| name.eq_ignore_ascii_case(&self.library_name()))
     }
-    for path in &scenario.env_files {
-        all.extend(
-            read_script(&read_text(path)?, &outside).environment.into_iter().map(|set| (set.name, set.value)),
-        );
-    }
-    all.extend(scenario.env.iter().cloned());
-    all.extend(scenario.mca.iter().map(|(name, value)| (format!("{ENV_PREFIX}{name}"), value.clone())));
-    Ok(all)
-}
-
-/// What a process must find in its environment to run as the scenario says.
-pub(crate) fn environment(
-    scenario: &Scenario,
-    library: &dyn Library,
-    outside: &[(String, String)],
-) -> Result<BTreeMap<String, String>> {
-    Ok(stated_variables(scenario, outside)?.into_iter().chain(variables(scenario, library)).collect())
 }
 
 impl Variant {
@@ -153,15 +104,11 @@ impl Variant {
         self.algorithms == Algorithms::Installed && self.scenario.uses_nccl()
     }
 
-    /// `algorithms` is what the user asked for. The generic library has none but collsim's.
+    /// `algorithms` is what the user asked for. The generic library and an added one have none but collsim's.
     pub fn new(mut scenario: Scenario, algorithms: Algorithms, installed: &Installed) -> Result<Variant> {
-        if scenario.is_hypothetical() {
-            return Err(Diagnostic::error("a machine is measured as it is")
-                .help("leave out the what-if keys, such as `slow` and `set`"));
-        }
-        let mut own = collsim_sim::libraries::added_names().into_iter().chain(["generic"]);
-        let is_generic = own.any(|name| name.eq_ignore_ascii_case(&scenario.library_name()));
-        let algorithms = if is_generic { Algorithms::Collsim } else { algorithms };
+        scenario.refuse_conditions()?;
+        let is_own = scenario.has_own_library();
+        let algorithms = if is_own { Algorithms::Collsim } else { algorithms };
         let is_installed = algorithms == Algorithms::Installed;
         if is_installed || scenario.library.is_none() && installed.open_mpi().is_some() {
             scenario.library = Some(installed.library_for(&scenario)?);
@@ -169,7 +116,7 @@ impl Variant {
         if is_installed && scenario.uses_nccl() && scenario.non_commutative == Some(true) {
             return Err(Diagnostic::error("NCCL has no non-commutative operation"));
         }
-        let is_modelled = is_generic || scenario.library_name() != "generic";
+        let is_modelled = is_own || scenario.library_name() != "generic";
         let mut loaded = load(&scenario)?;
         let mut environment = environment(&scenario, &*loaded.library, &installed.environment)?;
         if is_installed && is_modelled {
@@ -202,7 +149,11 @@ impl Variant {
         let mut settings = variables(&scenario, &*loaded.library);
         settings.retain(|name, _| steers_collectives(name));
         let library = if is_modelled { scenario.library_name() } else { installed.mpi_name() };
-        let diagnostics = loaded.diagnostics.into_iter().chain(imagined(&scenario)).collect();
+        let mut diagnostics = loaded.diagnostics;
+        diagnostics.extend(scenario.repeats.map(|_| {
+            Diagnostic::warning("only the prediction follows `repeats`")
+                .help("--precision and --time-limit decide how often a call is measured")
+        }));
         let label = scenario.name.clone().unwrap_or(library);
         Ok(Variant { scenario, label, algorithms, is_modelled, environment, settings, diagnostics })
     }

@@ -31,6 +31,13 @@ pub enum Step {
     },
 }
 
+impl Step {
+    /// What a `Wait` for it says, if it is a `Start`.
+    pub(super) fn started_name(&self) -> Option<String> {
+        if let Step::Start(call) = self { Some(call.name()) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CallStep {

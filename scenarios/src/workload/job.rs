@@ -5,28 +5,27 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use collsim_models::{Bytes, Cluster, Diagnostic, Result, Time};
-use collsim_sim::comm::{CallSpec, Counts, Finished, Sampling, Solo, WorldCall, alone_in};
-use collsim_sim::engine::{self, Options};
+use collsim_sim::comm::{CallSpec, Counts, Finished, Sampling, WorldCall, alone_in};
+use collsim_sim::engine::{self, Load, Options};
 use collsim_sim::{Collective, Operation};
 
-use super::communicators::{Axes, Split};
+use super::communicators::{Axes, Communicator, Split};
 use super::extrapolate::{Tally, extrapolate};
 use super::format::{CallStep, Progress, Step};
 use super::program::Run;
-use super::schedule::{MAX_STREAMS, Passes, Schedule, leaves};
+use super::schedule::{MAX_STREAMS, Passes, Schedule, all_passes, leaves};
 use super::{CallTiming, Timing};
 use crate::fields::{Datatype, Named};
-use crate::limits::{MAX_OPEN_MESSAGES, MAX_SIMULATED_MESSAGES, MAX_STRANDS};
-use crate::{Case, Effort, Scenario, Setup, Shortcut};
-
-/// Of the steps that are not loops, as written.
-const MAX_WRITTEN_STEPS: usize = 10_000;
+use crate::limits::{MAX_OPEN_MESSAGES, MAX_SIMULATED_MESSAGES, MAX_STRANDS, within};
+use crate::{Case, Effort, Setup, Shortcut};
 
 /// A call of the file on the communicators of its split.
 pub(super) struct Planned {
     pub split: usize,
     /// One for each size of communicator, ascending.
     pub calls: Vec<WorldCall>,
+    /// On the communicator of rank 0.
+    load: Load,
 }
 
 impl Planned {
@@ -45,61 +44,6 @@ pub struct Job<'s> {
     pub(super) progress: Progress,
     /// Of entering the library.
     pub(super) overhead: Time,
-}
-
-/// Enough of each long loop to see what it does.
-fn few_steps() -> Sampling {
-    Sampling { shortest: 100, kept: Default::default() }
-}
-
-fn all_passes(passes: u64) -> u64 {
-    passes
-}
-
-fn refuse_contradictions(scenario: &Scenario) -> Result<&[Step]> {
-    let Some(steps) = &scenario.workload else {
-        let name = scenario.name.as_deref().unwrap_or_default();
-        return Err(Diagnostic::error(format!("variant `{name}` has no workload, and another has")));
-    };
-    let of_single_calls = [
-        ("collective", scenario.collective.is_some()),
-        ("sizes", scenario.sizes.is_some()),
-        ("counts", scenario.counts.is_some()),
-        ("root", scenario.root.is_some()),
-        ("benchmark", scenario.benchmark.is_some()),
-    ];
-    let written = leaves(steps, &all_passes);
-    let started: BTreeSet<String> = written
-        .iter()
-        .filter_map(|(leaf, _)| if let Step::Start(call) = leaf { Some(call.name()) } else { None })
-        .collect();
-    let stray_wait = written.iter().find_map(|(leaf, _)| match leaf {
-        Step::Wait(name) if !started.contains(name) => Some(name),
-        _ => None,
-    });
-    let (error, key, value) = if let Some((key, _)) = of_single_calls.into_iter().find(|(_, is_set)| *is_set)
-    {
-        return Err(Diagnostic::error(format!(
-            "`{key}` is for single calls, and the scenario has a workload"
-        )));
-    } else if scenario.progress.is_some() && scenario.uses_nccl() {
-        (
-            Diagnostic::error("`progress` is for MPI; NCCL's kernels always run beside compute"),
-            "progress",
-            ":",
-        )
-    } else if written.is_empty() || written.len() > MAX_WRITTEN_STEPS {
-        (Diagnostic::error(format!("a workload needs 1 to {MAX_WRITTEN_STEPS} steps")), "workload", ":")
-    } else if let Some(name) = stray_wait {
-        (
-            Diagnostic::error(format!("no `Start` has the name `{name}`")).suggest(name, &started),
-            "Wait",
-            &**name,
-        )
-    } else {
-        return Ok(steps);
-    };
-    Err(scenario.blame(error, key, value))
 }
 
 /// `in_background` makes an MPI call non-blocking.
@@ -123,17 +67,12 @@ fn call_on(setup: &Setup, step: &CallStep, in_background: bool, ranks: u32) -> R
         return Err(Diagnostic::error(format!("{collective} has no root")));
     }
     let default = if bytes.is_multiple_of(4) { Datatype::Float32 } else { Datatype::Uint8 };
-    let element = step.datatype.or(scenario.datatype).map_or(default, |Named(datatype)| datatype).bytes();
+    let datatype = step.datatype.or(scenario.datatype).map_or(default, |Named(datatype)| datatype);
     let has_both_forms =
         !scenario.uses_nccl() && !matches!(collective, Collective::Pingpong | Collective::Sendrecv);
-    let spec = CallSpec {
-        operation: Operation { collective, nonblocking: nonblocking || (in_background && has_both_forms) },
-        counts: Counts::Uniform(bytes.div_ceil(element.into())),
-        element,
-        root: step.root.unwrap_or(0),
-        commutative: scenario.non_commutative != Some(true),
-        in_place: scenario.in_place == Some(true),
-    };
+    let operation = Operation { collective, nonblocking: nonblocking || (in_background && has_both_forms) };
+    let counts = Counts::Uniform(bytes.div_ceil(datatype.bytes().into()));
+    let spec = CallSpec { root: step.root.unwrap_or(0), ..setup.spec(operation, counts, datatype) };
     setup.library.admits(&spec)?;
     spec.on(ranks)
 }
@@ -141,7 +80,7 @@ fn call_on(setup: &Setup, step: &CallStep, in_background: bool, ranks: u32) -> R
 impl<'s> Job<'s> {
     pub fn new(setup: &'s Setup, cluster: Arc<Cluster>) -> Result<Job<'s>> {
         let scenario = &setup.scenario;
-        let steps = refuse_contradictions(scenario)?;
+        let steps = scenario.steps()?;
         let axes = Axes::new(scenario.grid.as_ref(), cluster.ranks());
         let axes = axes.map_err(|error| scenario.blame(error, "grid", ":"))?;
         let (mut names, mut splits, mut calls) = (Vec::new(), Vec::new(), Vec::new());
@@ -164,10 +103,12 @@ impl<'s> Job<'s> {
                 splits[split].communicators.iter().map(|one| one.group.size()).collect();
             let on = |ranks| call_on(setup, step, matches!(leaf, Step::Start(_)), ranks);
             let blame = |error| scenario.blame(error, "collective", &step.collective.to_string());
-            calls.push(Some(Planned {
-                split,
-                calls: sizes.into_iter().map(on).collect::<Result<_>>().map_err(blame)?,
-            }));
+            let sized: Vec<WorldCall> = sizes.into_iter().map(on).collect::<Result<_>>().map_err(blame)?;
+            let mut planned = Planned { split, calls: sized, load: Load::default() };
+            let Communicator { cluster, group } = &splits[split].communicators[0];
+            let library = setup.library.open(cluster)?;
+            planned.load = engine::estimate_in(&*library, planned.on_ranks(group.size()), group);
+            calls.push(Some(planned));
         }
         let (progress, overhead) = match scenario.uses_nccl() {
             true => (Progress::Thread, Time::ZERO),
@@ -198,48 +139,35 @@ impl<'s> Job<'s> {
         self.planned(&all_passes).map(case).collect()
     }
 
-    /// One member's share of a call on the communicator of rank 0.
-    fn solo(&self, planned: &Planned, is_last: bool, sampling: Sampling) -> Result<Solo> {
-        let first = &self.splits[planned.split].communicators[0];
-        let (library, ranks) = (self.setup.library.open(&first.cluster)?, first.group.size());
-        let member = if is_last { ranks - 1 } else { 0 };
-        Ok(alone_in(&*library, planned.on_ranks(ranks).arguments(member), member, &first.group, sampling))
+    /// What rank 0 chooses for a call.
+    fn algorithm(&self, planned: &Planned) -> Result<String> {
+        let Communicator { cluster, group } = &self.splits[planned.split].communicators[0];
+        let (library, call) = (self.setup.library.open(cluster)?, planned.on_ranks(group.size()));
+        let sampling = Sampling { shortest: engine::SHORTEST_LOOP, ..Sampling::none() };
+        Ok(alone_in(&*library, call.arguments(0), 0, group, sampling).record.algorithm())
     }
 
-    /// Refuses at once a simulation that could not finish. The last member stands for all, since the first
-    /// may be a root.
+    /// Refuses at once a simulation that could not finish.
     fn check_size(&self, schedule: &Schedule, passes: Passes) -> Result<()> {
+        let ranks = self.cluster.ranks();
         let (mut messages, mut open, mut strands) = (0.0, 0.0_f64, 0.0_f64);
-        for (_, _, planned, count) in self.planned(passes) {
-            let solo = self.solo(planned, true, few_steps())?;
-            let left_out =
-                solo.loops.iter().map(|seen| seen.length as f64 / Sampling::fewest(seen.length) as f64);
-            messages += count as f64 * solo.record.messages as f64 * left_out.fold(1.0, f64::max);
-            (open, strands) = (open.max(solo.most_open as f64 / 2.0), strands.max(solo.most_strands as f64));
+        for (_, _, Planned { split, load, .. }, count) in self.planned(passes) {
+            let copies = f64::from(ranks) / f64::from(self.splits[*split].communicators[0].group.size());
+            messages += count as f64 * copies * load.messages;
+            (open, strands) = (open.max(copies * load.open_messages), strands.max(copies * load.strands));
         }
+        strands += f64::from(ranks) * schedule.streams.len() as f64;
         if let Progress::Every(interval) = self.progress {
             let polls = |(leaf, count): (&Step, u64)| match leaf {
                 Step::Compute(time) => count as f64 * (time.0 / interval.0) as f64,
                 _ => 0.0,
             };
-            messages += leaves(self.steps, passes).into_iter().map(polls).sum::<f64>();
+            messages += f64::from(ranks) * leaves(self.steps, passes).into_iter().map(polls).sum::<f64>();
         }
-        let ranks = self.cluster.ranks();
-        let limits = [
-            (messages, "messages and polls to simulate", MAX_SIMULATED_MESSAGES),
-            (open, "messages in flight", MAX_OPEN_MESSAGES),
-            (
-                1.0 + strands + schedule.streams.len() as f64,
-                "ranks, streams and thread blocks at work",
-                MAX_STRANDS,
-            ),
-        ];
-        limits.into_iter().try_for_each(|(each, of, limit)| match each * f64::from(ranks) {
-            all if all > limit => Err(Diagnostic::error(format!(
-                "the workload on {ranks} ranks has about {all:.1e} {of}; the limit is {limit:.0e}"
-            ))),
-            _ => Ok(()),
-        })
+        let subject = format_args!("the workload on {ranks} ranks");
+        within(subject, messages, "messages and polls to simulate", MAX_SIMULATED_MESSAGES)?;
+        within(subject, open, "messages in flight", MAX_OPEN_MESSAGES)?;
+        within(subject, strands, "ranks, streams and thread blocks at work", MAX_STRANDS)
     }
 
     fn schedule(&self, passes: Passes) -> Result<Schedule> {
@@ -307,7 +235,7 @@ impl<'s> Job<'s> {
                 ranks: case.cluster.ranks(),
                 nodes: case.cluster.placement().nodes(),
                 size: case.size,
-                algorithm: self.solo(planned, false, few_steps())?.record.algorithm(),
+                algorithm: self.algorithm(planned)?,
                 count,
                 total: Time::from_ps(tally.spent[leaf].total),
                 exposed: Time::from_ps(tally.spent[leaf].exposed),
@@ -322,6 +250,7 @@ impl<'s> Job<'s> {
             ranks: self.cluster.ranks(),
             step: finished.record.completed.then(|| Time::from_ps(tally.step)),
             percentiles: None,
+            machine_values: self.setup.scenario.set.clone(),
             compute: Time::from_ps(outside_calls.map(|(spent, _)| spent.total).sum()),
             calls: self.planned(&all_passes).zip(self.cases()).map(call).collect::<Result<_>>()?,
             messages: tally.messages.round() as u64,

@@ -8,6 +8,7 @@ mod extrapolate;
 mod format;
 mod job;
 mod program;
+mod refusals;
 mod schedule;
 #[cfg(test)]
 mod tests;
@@ -21,7 +22,7 @@ pub use format::{CallStep, Grid, Progress, Step};
 pub use job::Job;
 use rayon::prelude::*;
 
-use crate::{Effort, Percentiles, Scenario, Shortcut, Sweep};
+use crate::{Effort, Percentiles, Shortcut, Sweep};
 
 /// The prediction for one variant on one node count.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +36,8 @@ pub struct Timing {
     pub step: Option<Time>,
     /// Of the step, if it was repeated. All else is then that of the median repeat.
     pub percentiles: Option<Percentiles>,
+    /// Those that the scenario sets, by their keys.
+    pub machine_values: Vec<(String, String)>,
     /// The mean over ranks.
     pub compute: Time,
     pub calls: Vec<CallTiming>,
@@ -78,25 +81,6 @@ impl Timing {
         hazards
             .iter()
             .map(move |hazard| Diagnostic::warning(format!("hazard on {ranks} ranks ({variant}): {hazard}")))
-    }
-}
-
-impl Scenario {
-    pub(crate) fn refuse_workload(&self) -> Result<()> {
-        let stray = [("grid", self.grid.is_some()), ("progress", self.progress.is_some())];
-        let error = match stray.into_iter().find(|(_, is_set)| *is_set) {
-            _ if self.workload.is_some() => {
-                let error = Diagnostic::error("this command takes single calls, not a workload");
-                self.blame(
-                    error.help("`collsim run` times a workload, and `collsim tune` tunes for it"),
-                    "workload",
-                    ":",
-                )
-            }
-            Some((key, _)) => self.blame(Diagnostic::error(format!("`{key}` needs a `workload`")), key, ":"),
-            None => return Ok(()),
-        };
-        Err(error)
     }
 }
 

@@ -12,6 +12,10 @@ const MAX_UNROLLED_STEPS: u64 = 1_000_000;
 /// Gives some loops another number of passes.
 pub type Passes<'p> = &'p dyn Fn(u64) -> u64;
 
+pub fn all_passes(passes: u64) -> u64 {
+    passes
+}
+
 /// The steps that are not loops, in the order of the file, and how often each is taken. A step is known by
 /// its position in this list.
 pub fn leaves<'w>(steps: &'w [Step], passes: Passes) -> Vec<(&'w Step, u64)> {
@@ -88,9 +92,7 @@ impl Schedule {
             let message = format!("the workload has more than the limit of {MAX_UNROLLED_STEPS} steps");
             return Err(Diagnostic::error(message).help("repeat fewer times, and multiply the result"));
         }
-        let name =
-            |(leaf, _): (&Step, _)| if let Step::Start(call) = leaf { Some(call.name()) } else { None };
-        let names = leaves(steps, passes).into_iter().map(name).collect();
+        let names = leaves(steps, passes).into_iter().map(|(leaf, _)| leaf.started_name()).collect();
         let mut unroller =
             Unroller { schedule: Schedule::default(), passes, queues, names, open: Vec::new() };
         unroller.add(steps, 0)?;

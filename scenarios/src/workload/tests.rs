@@ -7,6 +7,7 @@ use collsim_sim::{Operation, libraries};
 use proptest::prelude::*;
 
 use super::*;
+use crate::Scenario;
 
 fn timing(text: &str, exact: bool) -> Result<Timing> {
     let sweep = Sweep::new(&Scenario::from_ron(text)?, &Scenario::default())?;

@@ -1,7 +1,7 @@
 //! How big a simulation will be, from running a few ranks alone with every request complete at once.
 
 use super::steady_state::SHORTEST_LOOP;
-use crate::comm::{Collectives, Record, Sampling, WorldCall, alone};
+use crate::comm::{Collectives, Group, Record, Sampling, WorldCall, alone, alone_in};
 
 /// Ranks that stand for all. A prime number of them does not fall into step with the ranks of a node.
 const SAMPLED_RANKS: u32 = 7;
@@ -17,8 +17,12 @@ pub struct Load {
     pub strands: f64,
 }
 
-/// A root, which may do far more than the others, counts once; the other sampled ranks stand for the rest.
 pub fn estimate(library: &dyn Collectives, call: &WorldCall) -> Load {
+    estimate_in(library, call, &Group::world(call.ranks()))
+}
+
+/// A root, which may do far more than the others, counts once; the other sampled ranks stand for the rest.
+pub fn estimate_in(library: &dyn Collectives, call: &WorldCall, group: &Group) -> Load {
     let (ranks, root) = (call.ranks(), call.spec().root);
     let others = (1..=SAMPLED_RANKS).map(|k| (root + k * (ranks / (SAMPLED_RANKS + 1)) + k) % ranks);
     let weight_of_others = f64::from(ranks - 1) / f64::from(SAMPLED_RANKS);
@@ -26,7 +30,7 @@ pub fn estimate(library: &dyn Collectives, call: &WorldCall) -> Load {
     for (rank, weight) in others.map(|rank| (rank, weight_of_others)).chain([(root, 1.0)]) {
         let solo = |kept: &[(u64, u64)]| {
             let sampling = Sampling { shortest: SHORTEST_LOOP, kept: kept.iter().copied().collect() };
-            alone(library, call.arguments(rank), rank, ranks, sampling)
+            alone_in(library, call.arguments(rank), rank, group, sampling)
         };
         let least = solo(&[]);
         let sampled = least.record.messages as f64;

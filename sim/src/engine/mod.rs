@@ -29,7 +29,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use collsim_models::costs::Costs;
 use collsim_models::{Bytes, Cluster, Diagnostic, Rank, Result, Time};
-pub use estimate::{Load, estimate, preview};
+pub use estimate::{Load, estimate, estimate_in, preview};
 pub use folding::folds;
 use state::Engine;
 pub use steady_state::{SHORTEST_LOOP, skip_steady_state};

@@ -1,11 +1,13 @@
-//! `collsim validate` under real Open MPI: `cargo test --features mpi --test cli real::`.
+//! `collsim validate` under real Open MPI.
 //!
-//! `OMPI_PREFIXES` may list installations, joined by colons. docs/validation.md says what the tests need.
+//! `OMPI_PREFIXES` may list installations, joined by colons. docs/validation.md says how to run them.
 
 mod algorithms;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod launches;
+
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -51,17 +53,7 @@ impl Folder {
         let collsim = env!("CARGO_BIN_EXE_collsim");
         let command =
             format!("{launcher} '{collsim}' validate --out out --time-limit 0s --format json {arguments}");
-        let output = std::process::Command::new("sh")
-            .args(["-c", &command])
-            .current_dir(self.path())
-            .output()
-            .unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        crate::Outcome {
-            status: output.status.code().unwrap(),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        }
+        self.outcome(Command::new("sh").args(["-c", &command]))
     }
 
     /// The points of a launch in which all data must be right.

@@ -2,17 +2,13 @@
 
 use collsim_scenarios::Point;
 
+use super::is_safe;
 use crate::plot::rounded;
+use crate::prediction::{EQUAL, danger};
 use crate::{counted, grouped};
 
-/// Times within this factor count as equal.
-pub const EQUAL: f64 = 1.02;
 /// A time that grows this much faster than the size has fallen off a cliff.
 const CLIFF: f64 = 1.5;
-
-fn is_safe(point: &Point) -> bool {
-    point.time.is_some() && point.record.hazards.is_empty()
-}
 
 fn picoseconds(point: &Point) -> f64 {
     point.time.map_or(f64::INFINITY, |time| time.0.max(1) as f64)
@@ -39,8 +35,32 @@ pub fn of(points: &[&Point]) -> Vec<String> {
         1 => lines.extend([range(&largest_job)].into_iter().chain(cliff(&largest_job))),
         _ => lines.push(winners(&largest_job)),
     }
-    lines.extend(variants[1..].iter().filter_map(|variant| against_first(variant, points)));
+    lines.extend(comparisons(points));
+    lines.extend(tail(points));
     lines
+}
+
+/// Each later variant against the first.
+pub fn comparisons(points: &[&Point]) -> Vec<String> {
+    let variants = grouped(points, |point| &point.variant);
+    variants[1..].iter().filter_map(|variant| against_first(variant, points)).collect()
+}
+
+/// The point whose slow repeats lie furthest from its median.
+fn tail(points: &[&Point]) -> Option<String> {
+    let factor = |point: &Point| Some(point.percentiles?.p99.time.0 as f64 / picoseconds(point));
+    let factors = points.iter().filter_map(|&point| Some((point, factor(point)?)));
+    let (point, factor) = factors.max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let all = point.percentiles?;
+    Some(format!(
+        "Over {} repeats, p99 is up to {factor:.2}× the median: {} against {}, for {} at {} with “{}”.",
+        all.repeats,
+        rounded(all.p99.time),
+        rounded(all.p50.time),
+        job(point),
+        point.size,
+        point.variant
+    ))
 }
 
 fn job(point: &Point) -> String {
@@ -50,7 +70,7 @@ fn job(point: &Point) -> String {
 fn dangers(variant: &[&Point]) -> Option<String> {
     let unsafe_points: Vec<_> = variant.iter().filter(|point| !is_safe(point)).collect();
     let first = unsafe_points.first()?;
-    let kind = first.record.hazards.first()?.kind.to_string().to_lowercase();
+    let kind = danger(&first.record.hazards)?;
     Some(format!(
         "With “{}”, the real {} goes wrong at {} of {}, first at {} ({kind}).",
         first.variant,
@@ -64,9 +84,8 @@ fn dangers(variant: &[&Point]) -> Option<String> {
 fn range(series: &[&Point]) -> String {
     let at = |point: &Point| format!("{} at {}", rounded(point.time.unwrap_or_default()), point.size);
     let mut text = format!("{} takes {}", job(series[0]), at(series[0]));
-    if let [_, .., last] = series {
-        text += &format!(" and {}", at(last));
-    }
+    let [_, .., last] = series else { return text + "." };
+    text += &format!(" and {}", at(last));
     let rates = series.iter().filter_map(|point| Some((point.bus_bandwidth()?, point.size)));
     if let Some((rate, size)) = rates.filter(|(rate, _)| rate.0 > 0.0).max_by(|a, b| a.0.0.total_cmp(&b.0.0))
     {

@@ -2,7 +2,7 @@
 
 use collsim_models::Result;
 use collsim_scenarios::Point;
-use collsim_scenarios::diagnosis::{Diagnosis, LinkUse};
+use collsim_scenarios::diagnosis::Diagnosis;
 
 use crate::plot::{Bar, BarPlot};
 use crate::report::Report;
@@ -10,20 +10,23 @@ use crate::{counted, diagnosis};
 
 /// Of each variant, in the plot.
 const PLOTTED_LINKS: usize = 3;
+/// A link that is busy for less of the time gets no bar.
+const IDLE: f64 = 0.01;
 
 fn call(point: &Point) -> String {
     format!("{} of {} on {}", point.operation, point.size, counted(point.nodes, "node"))
 }
 
 fn plot(variants: &[(&Point, Diagnosis)]) -> BarPlot {
-    let bar = |point: &Point, link: &LinkUse| {
-        let label =
-            if variants.len() > 1 { format!("{}: {}", point.variant, link.name) } else { link.name.clone() };
-        Bar { label, lengths: vec![link.busy] }
-    };
-    let bars = variants
-        .iter()
-        .flat_map(|(point, found)| found.links.iter().take(PLOTTED_LINKS).map(|link| bar(point, link)));
+    let bars = variants.iter().enumerate().flat_map(|(colour, (point, found))| {
+        let prefix = if variants.len() > 1 { format!("{}: ", point.variant) } else { String::new() };
+        let links = found.links.iter().take(PLOTTED_LINKS).filter(|link| link.busy >= IDLE);
+        links.map(move |link| Bar {
+            label: format!("{prefix}{}", link.name),
+            colour,
+            lengths: vec![link.busy],
+        })
+    });
     BarPlot {
         title: format!("Share of the time that a link is busy: {}", call(variants[0].0)),
         parts: vec!["busy".into()],
@@ -34,13 +37,20 @@ fn plot(variants: &[(&Point, Diagnosis)]) -> BarPlot {
 }
 
 /// `highlights` are in the order of their collectives.
-pub(crate) fn add(report: &mut Report, highlights: &[(&Point, Diagnosis)]) -> Result<()> {
-    let explanation =
-        "For the largest calls that are cheap to trace. `collsim explain` shows this for any other.";
+pub fn add(report: &mut Report, highlights: &[(&Point, Diagnosis)]) -> Result<()> {
+    let explanation = match highlights {
+        [] => "No call was traced for this report. The command “collsim explain” shows the links of any.",
+        _ => {
+            "The busiest links in the largest calls that are cheap to trace; “collsim explain” shows any other. \
+             A link near 100% limits the call. If none is, more bandwidth gains little."
+        }
+    };
     report.page.heading("Link use").paragraph(explanation);
     for variants in highlights.chunk_by(|a, b| a.0.operation == b.0.operation) {
         let plot = plot(variants);
-        if !plot.bars.is_empty() {
+        if plot.bars.is_empty() {
+            report.page.paragraph(&format!("No link is busy for 1% of {}.", call(variants[0].0)));
+        } else {
             report.figure(&format!("{}-links", variants[0].0.operation), plot.figure()?);
         }
         for (point, found) in variants {
