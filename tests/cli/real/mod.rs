@@ -2,6 +2,7 @@
 //!
 //! `OMPI_PREFIXES` may list installations, joined by colons. docs/validation.md says how to run them.
 
+mod added;
 mod algorithms;
 #[cfg(feature = "cuda")]
 mod gpu;
