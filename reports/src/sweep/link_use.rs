@@ -42,7 +42,7 @@ pub fn add(report: &mut Report, highlights: &[(&Point, Diagnosis)]) -> Result<()
         [] => "No call was traced for this report. The command “collsim explain” shows the links of any.",
         _ => {
             "The busiest links in the largest calls that are cheap to trace; “collsim explain” shows any other. \
-             A link near 100% limits the call. If none is, more bandwidth gains little."
+             A link near 100% limits the call."
         }
     };
     report.page.heading("Link use").paragraph(explanation);

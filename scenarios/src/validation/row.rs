@@ -120,30 +120,17 @@ impl Row {
 
     /// Equal for the rows of one sweep over sizes.
     pub fn series(&self) -> [&str; 12] {
-        let Row {
-            run,
-            benchmark,
-            library,
-            collective,
-            nodes,
-            ppn,
-            map_by,
-            rank_nodes,
-            buffers,
-            datatype,
-            ..
-        } = self;
         [
-            run,
-            benchmark,
-            library,
-            collective,
-            nodes,
-            ppn,
-            map_by,
-            rank_nodes,
-            buffers,
-            datatype,
+            &self.run,
+            &self.benchmark,
+            &self.library,
+            &self.collective,
+            &self.nodes,
+            &self.ppn,
+            &self.map_by,
+            &self.rank_nodes,
+            &self.buffers,
+            &self.datatype,
             &self.settings,
             &self.scenario_keys,
         ]
