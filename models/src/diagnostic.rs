@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::Serialize;
 
 /// No input file may be larger.
-pub const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -105,7 +105,8 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|cause| Diagnostic::error(format!("cannot read the file: {cause}")).in_file(path))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Diagnostic::error("the file is larger than the limit of 64 MiB").in_file(path));
+        let message = format!("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
+        return Err(Diagnostic::error(message).in_file(path));
     }
     Ok(bytes)
 }

@@ -1,7 +1,10 @@
 //! Reading the RON files that users write: machines and scenarios.
 
+use std::fmt;
+use std::str::FromStr;
+
 use ron::extensions::Extensions;
-use serde::de::DeserializeOwned;
+use serde::de::{self, DeserializeOwned, Deserializer};
 
 use crate::{Diagnostic, Result};
 
@@ -58,3 +61,52 @@ pub fn at_key(diagnostic: Diagnostic, text: &str, key: &str) -> Diagnostic {
     });
     Diagnostic { line: line.map(|line| line + 1), ..diagnostic }
 }
+
+/// Deserializes any `FromStr` type from a string or a bare number, so that `8` and `"8"` are alike.
+pub fn deserialize_from_text<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err: fmt::Display>,
+{
+    struct Text;
+    impl de::Visitor<'_> for Text {
+        type Value = String;
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("text in double quotes, or a number")
+        }
+        fn visit_str<E>(self, text: &str) -> Result<String, E> {
+            Ok(text.to_owned())
+        }
+        fn visit_bool<E>(self, value: bool) -> Result<String, E> {
+            Ok(value.to_string())
+        }
+        fn visit_i64<E>(self, value: i64) -> Result<String, E> {
+            Ok(value.to_string())
+        }
+        fn visit_u64<E>(self, value: u64) -> Result<String, E> {
+            Ok(value.to_string())
+        }
+        fn visit_f64<E>(self, value: f64) -> Result<String, E> {
+            Ok(value.to_string())
+        }
+    }
+    deserializer.deserialize_any(Text)?.parse().map_err(de::Error::custom)
+}
+
+/// Has types stand in files as the text of their `Display` and `FromStr`.
+macro_rules! serde_as_text {
+    ($($type:ty),*) => {$(
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $crate::document::deserialize_from_text(deserializer)
+            }
+        }
+    )*};
+}
+pub(crate) use serde_as_text;

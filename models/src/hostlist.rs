@@ -1,7 +1,7 @@
 //! Slurm's host lists: `node[001-016,020],login1`.
 
 /// No list may stand for more names.
-pub const MAX_NAMES: usize = 1 << 20;
+pub(crate) const MAX_NAMES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 255;
 
 /// Numbers padded to the width of the first, as in Slurm.
@@ -62,7 +62,7 @@ fn pieces<'t>(mut rest: &'t str, room: &mut u64) -> Result<Vec<Piece<'t>>, Strin
         }
         let numbers = ranges.iter().map(|range| (range.last - range.first).saturating_add(1));
         names = names.saturating_mul(numbers.fold(0, u64::saturating_add).max(1));
-        bytes += text.len() + ranges.first().map_or(0, |range| range.width);
+        bytes += text.len() + ranges.iter().map(|range| range.width).max().unwrap_or(0);
         if bytes > MAX_NAME_BYTES {
             return Err(format!("makes names longer than {MAX_NAME_BYTES} bytes"));
         }
@@ -109,6 +109,7 @@ mod tests {
             ("n[]", "a number or a range"),
             ("n[0-99999999999]", "limit"),
             ("n[0-9999][0-9999]", "limit"),
+            (&"[1,00000000000000000002]".repeat(13), "longer than 255 bytes"),
         ] {
             assert!(expand(list).unwrap_err().contains(cause), "{list}");
         }

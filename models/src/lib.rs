@@ -1,6 +1,7 @@
 //! Cluster hardware for collsim: machines, routes, costs and placement.
 
 pub mod binding;
+pub mod c_numbers;
 pub mod cluster;
 pub mod conditions;
 pub mod costs;

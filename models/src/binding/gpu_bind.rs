@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use super::devices::Mask;
 use crate::Diagnostic;
+use crate::c_numbers::{Base, split_number};
 
 const FORMS: &str = "map_gpu:LIST, mask_gpu:LIST, closest, single:N, per_task:N or none";
 
@@ -35,14 +36,9 @@ struct Item {
     misleading: bool,
 }
 
-/// The value of the longest prefix that is a number in C's notation, as `strtol` reads it.
+/// What Slurm makes of an item.
 fn c_number(text: &str) -> u128 {
-    let (digits, radix) = match text.strip_prefix("0x") {
-        Some(digits) => (digits, 16),
-        None => (text, if text.starts_with('0') { 8 } else { 10 }),
-    };
-    let digits = digits.chars().map_while(|digit| digit.to_digit(radix));
-    digits.fold(0, |value: u128, digit| value.saturating_mul(radix.into()).saturating_add(digit.into()))
+    split_number(text, Base::Prefixed).0.unsigned_abs()
 }
 
 impl Item {

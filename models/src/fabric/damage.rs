@@ -6,13 +6,12 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::shortest_paths::{Bundle, Network};
+use super::shortest_paths::{Bundle, MAX_SWITCHES, Network};
 use super::{Cabling, Fabric, Hop, Port, Router, Routing, Topology, Wire};
 use crate::conditions::{Kind, Part};
 use crate::{Diagnostic, Machine, Rate, Result, Time};
 
 const MAX_LINKS: u32 = 1 << 22;
-const MAX_SWITCHES: usize = 32_768;
 
 /// What is left of a pool when all of its cables are gone is only rounding.
 const DEAD: f64 = 1e-7;

@@ -1,15 +1,14 @@
 //! A fabric given switch by switch, with the real names of its nodes.
 
 use petgraph::graph::{NodeIndex, UnGraph};
-use petgraph::visit::{Bfs, VisitMap};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::shortest_paths::{MAX_SWITCHES, UNREACHABLE, distances};
 use crate::machine::Invalid;
 use crate::{Rate, Time, hostlist};
 
-const MAX_SWITCHES: usize = 32_768;
 /// Pairs of switches with cables between them.
 const MAX_BUNDLES: usize = 1 << 20;
 const MAX_CABLES: u32 = 1 << 24;
@@ -62,7 +61,7 @@ pub struct Layout<'g> {
 }
 
 fn expand(list: &str, key: &'static str) -> Result<Vec<String>, Invalid> {
-    hostlist::expand(list).map_err(|cause| Invalid::about(key, list, format!("is not a host list: {cause}")))
+    hostlist::expand(list).map_err(|cause| Invalid::not_a_host_list(key, list, &cause))
 }
 
 impl Graph {
@@ -122,20 +121,12 @@ impl<'g> Layout<'g> {
 
     /// How many cables each switch is from the nearest one with nodes.
     pub fn tiers(&self) -> Vec<u32> {
-        let mut tiers = vec![u32::MAX; self.network.node_count()];
-        self.leaves.iter().flatten().for_each(|&leaf| tiers[leaf as usize] = 0);
-        let mut queue: Vec<usize> = (0..tiers.len()).filter(|&switch| tiers[switch] == 0).collect();
-        let mut next = 0;
-        while let Some(&switch) = queue.get(next) {
-            for neighbour in self.network.neighbors(NodeIndex::new(switch)).map(NodeIndex::index) {
-                if tiers[neighbour] == u32::MAX {
-                    tiers[neighbour] = tiers[switch] + 1;
-                    queue.push(neighbour);
-                }
-            }
-            next += 1;
-        }
-        tiers
+        self.distances_from(self.leaves.iter().flatten()).into_iter().map(u32::from).collect()
+    }
+
+    fn distances_from<'l>(&self, leaves: impl IntoIterator<Item = &'l u32>) -> Vec<u16> {
+        let neighbours = |switch| self.network.neighbors(NodeIndex::new(switch)).map(NodeIndex::index);
+        distances(self.network.node_count(), leaves.into_iter().map(|&leaf| leaf as usize), neighbours)
     }
 
     fn connect(
@@ -170,14 +161,12 @@ impl<'g> Layout<'g> {
     }
 
     fn check_connected(&self) -> Result<(), Invalid> {
-        let start = NodeIndex::new(self.leaves[0][0] as usize);
-        let mut search = Bfs::new(&self.network, start);
-        while search.next(&self.network).is_some() {}
-        let Some(lost) = self.network.node_indices().find(|switch| !search.discovered.is_visited(switch))
+        let start = self.leaves[0][0];
+        let Some(lost) = self.distances_from([&start]).iter().position(|&cables| cables == UNREACHABLE)
         else {
             return Ok(());
         };
-        let (start, lost) = (&self.network[start], &self.network[lost]);
+        let [start, lost] = [start as usize, lost].map(|switch| &self.network[NodeIndex::new(switch)]);
         let problem = format!("is not connected: no cables lead from switch `{start}` to switch `{lost}`");
         Err(Invalid::about("fabric.topology", lost, problem))
     }

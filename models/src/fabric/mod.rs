@@ -7,6 +7,7 @@ mod damage;
 mod dragonfly;
 mod fat_tree;
 mod graph;
+mod graph_router;
 mod shortest_paths;
 #[cfg(test)]
 mod tests;
@@ -165,7 +166,7 @@ impl Fabric {
             Topology::RailOptimised(tree) => Box::new(tree.router(cabling, cabling.nics)?),
             Topology::Dragonfly(shape) | Topology::DragonflyPlus(shape) => Box::new(shape.router(cabling)?),
             Topology::Torus(torus) => Box::new(torus.router(cabling)?),
-            Topology::Graph(graph) => Box::new(shortest_paths::GraphRouter::new(graph.layout()?, cabling)?),
+            Topology::Graph(graph) => Box::new(graph_router::GraphRouter::new(graph.layout()?, cabling)?),
         })
     }
 

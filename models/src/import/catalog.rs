@@ -111,7 +111,7 @@ const GPUS: &[GpuModel] = {
 };
 
 impl GpuModel {
-    pub fn by_id(vendor: u16, id: u16) -> Option<&'static GpuModel> {
+    fn by_id(vendor: u16, id: u16) -> Option<&'static GpuModel> {
         GPUS.iter().find(|gpu| gpu.ids.contains(&id) && vendor == if gpu.is_amd() { AMD } else { NVIDIA })
     }
 

@@ -49,10 +49,7 @@ pub(super) fn read(root: &Path, survey: &mut Survey) -> Result<()> {
     let caches = distinct("cache/index3/shared_cpu_list");
     survey.processor =
         processor(&value(root.join("proc/cpuinfo"))).and_then(|processor| survey.read(processor));
-    survey.sockets = survey.read(sockets);
-    survey.domains = survey.read(sockets.max(domains.len() as u32));
-    survey.cores = survey.read(cores);
-    survey.cores_per_cache = (caches > 0).then(|| survey.read(cores.div_ceil(caches))).flatten();
+    survey.read_counts(sockets, sockets.max(domains.len() as u32), cores, caches);
     read_devices(root, &domains, survey);
     Ok(())
 }
@@ -67,8 +64,7 @@ fn processor(cpuinfo: &str) -> Option<Processor> {
 }
 
 fn read_devices(root: &Path, domains: &[u32], survey: &mut Survey) {
-    let (mut devices, mut root_ports) =
-        (Devices { domains: domains.len().max(1) as u32, ..Devices::default() }, Vec::new());
+    let (mut devices, mut root_ports) = (Devices::none_in(domains.len().max(1) as u32), Vec::new());
     for device in entries(root.join("sys/bus/pci/devices")) {
         let field = |name| value(device.join(name));
         let [class, vendor, id] =

@@ -2,8 +2,9 @@
 
 use roxmltree::Node;
 
+use super::affinity::mask_bits;
 use super::catalog::{GpuModel, NicKind, PciIdentity, Processor, hexadecimal, pcie_payload};
-use super::survey::{Devices, FoundNic, Links, Slot, Survey, mask_bits};
+use super::survey::{Devices, FoundNic, Links, Slot, Survey};
 use super::xml::{attribute, error_at, named, number};
 use super::{MAX_DEVICES, too_many_devices};
 use crate::{Diagnostic, Result};
@@ -38,8 +39,7 @@ pub(super) fn read(root: Node<'_, '_>, survey: &mut Survey) -> Result<()> {
         return Err(too_many_devices());
     }
     functions.sort_by_key(|(device, _)| attribute(*device, "pci_busid"));
-    let (mut devices, mut gpus) =
-        (Devices { domains: domains.len() as u32, ..Devices::default() }, Vec::new());
+    let (mut devices, mut gpus) = (Devices::none_in(domains.len() as u32), Vec::new());
     for (device, identity) in functions {
         let slot = slot(device, &domains)?;
         if identity.is_gpu() {
@@ -80,12 +80,10 @@ fn read_processors(root: Node<'_, '_>, survey: &mut Survey) -> Result<Vec<Vec<u3
     let is_last_level =
         |cache: &Node<'_, '_>| attribute(*cache, "depth") == "3" || attribute(*cache, "type") == "L3Cache";
     let caches = objects(root, &["L3Cache", "Cache"]).filter(is_last_level).count() as u32;
-    survey.sockets = survey.read(sockets.len().max(1) as u32);
+    let packages = sockets.len().max(1) as u32;
     let mut domains = if numa.len() >= sockets.len() { numa } else { sockets };
     domains.resize(domains.len().max(1), Vec::new());
-    survey.domains = survey.read(domains.len() as u32);
-    survey.cores = survey.read(cores);
-    survey.cores_per_cache = (caches > 0).then(|| survey.read(cores.div_ceil(caches))).flatten();
+    survey.read_counts(packages, domains.len() as u32, cores, caches);
     let [family, model] =
         ["CPUFamilyNumber", "CPUModelNumber"].map(|name| info(root, name).parse().unwrap_or(0));
     let processor = Processor::identify(info(root, "Architecture"), info(root, "CPUVendor"), family, model);

@@ -3,8 +3,10 @@
 //! Each reader fills a survey of one file. The surveys are merged, what is still open is assumed, and the
 //! result is written as RON in which each value says whether it was read or assumed.
 
+mod affinity;
 mod catalog;
 mod draft;
+mod fabric;
 mod gpus;
 mod host;
 mod hwloc;
@@ -22,8 +24,7 @@ use std::process::Command;
 
 use draft::{Draft, quoted};
 use node::NodePlan;
-use slurm::SwitchTree;
-use survey::{Fact, Survey};
+use survey::Survey;
 
 use crate::diagnostic::{read_text, with_lf};
 use crate::document::FORMAT_VERSION;
@@ -47,8 +48,19 @@ pub struct Imported {
 /// The files read so far.
 #[derive(Default)]
 pub struct Importer {
-    /// Each with the rank of its format: where two files state a value, the lower rank is believed.
-    surveys: Vec<(u8, Survey)>,
+    surveys: Vec<(Format, Survey)>,
+}
+
+/// Where two files state a value, the earlier format is believed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Format {
+    /// hwloc's XML, or the system files that it is made from.
+    System,
+    NcclTopology,
+    GpuMatrix,
+    LinkStatus,
+    Slurm,
+    NcclGraph,
 }
 
 impl Importer {
@@ -60,7 +72,7 @@ impl Importer {
     /// The format is told from the text.
     pub fn add_text(&mut self, label: &str, text: &str) -> Result<()> {
         let (text, mut survey) = (&with_lf(text), Survey::of(label));
-        let rank = if let Some(start) = xml_start(text) {
+        let format = if let Some(start) = xml_start(text) {
             let skipped = text[..start].matches('\n').count();
             let shift =
                 |cause: Diagnostic| Diagnostic { line: cause.line.map(|line| line + skipped), ..cause };
@@ -70,19 +82,19 @@ impl Importer {
             if let Some((_, other)) = self.surveys.iter().find(|(_, other)| other.fabric.is_some()) {
                 return Err(Diagnostic::error(format!("{} already describes the fabric", other.file)));
             }
-            4
+            Format::Slurm
         } else if let Some(first) = nvidia_smi::first_row(text) {
             nvidia_smi::read_matrix(text, first, &mut survey)?;
-            2
+            Format::GpuMatrix
         } else if text.lines().any(|line| nvidia_smi::link_rate(line).is_some()) {
             nvidia_smi::read_link_status(text, &mut survey);
-            3
+            Format::LinkStatus
         } else {
             let what =
                 if text.trim().is_empty() { "is empty" } else { "is in no format that collsim imports" };
             return Err(Diagnostic::error(format!("the file {what}")).help(FORMATS));
         };
-        self.surveys.push((rank, survey));
+        self.surveys.push((format, survey));
         Ok(())
     }
 
@@ -91,7 +103,7 @@ impl Importer {
         let mut survey = Survey::of("this host");
         host::read(Path::new("/"), &mut survey)?;
         let has_gpus = survey.devices.as_ref().is_some_and(|devices| !devices.value.gpus.is_empty());
-        self.surveys.push((0, survey));
+        self.surveys.push((Format::System, survey));
         let matrix =
             has_gpus.then(|| Command::new("nvidia-smi").args(["topo", "-m"]).output().ok()).flatten();
         match matrix.filter(|output| output.status.success()) {
@@ -105,7 +117,7 @@ impl Importer {
     /// `base` is a preset or an absolute path, for the node that a Slurm topology does not describe.
     pub fn finish(mut self, name: &str, base: Option<&str>) -> Result<Imported> {
         self.check_something_is_described()?;
-        self.surveys.sort_by_key(|(rank, _)| *rank);
+        self.surveys.sort_by_key(|(format, _)| *format);
         let files = self.surveys.iter().map(|(_, survey)| &*survey.file).collect::<Vec<_>>().join(", ");
         let mut survey = Survey::default();
         self.surveys.into_iter().for_each(|(_, other)| survey.absorb(other));
@@ -120,7 +132,7 @@ impl Importer {
             draft.line(format_args!("name: {},", quoted(name)));
             draft.line(format_args!("description: {},", quoted(format_args!("Imported from {files}"))));
             let nics = write_node(draft, &survey, base, &mut remarks)?;
-            write_fabric(draft, survey.fabric.as_ref(), nics, &mut remarks);
+            fabric::write(draft, survey.fabric.as_ref(), nics, &mut remarks);
             Ok::<_, Diagnostic>(())
         })?;
         let machine = Machine::from_ron(&draft.text).map_err(|cause| {
@@ -159,19 +171,18 @@ fn xml_start(text: &str) -> Option<usize> {
     known.filter(at_line_start).filter(|_| roots[3..].iter().any(|root| text.contains(root)))
 }
 
-/// Returns the rank of the format.
-fn read_xml(text: &str, survey: &mut Survey) -> Result<u8> {
+fn read_xml(text: &str, survey: &mut Survey) -> Result<Format> {
     let document = xml::parse(text)?;
     let root = document.root_element();
     match root.tag_name().name() {
-        "topology" => hwloc::read(root, survey).map(|()| 0),
-        "system" => nccl::read(root, survey).map(|()| 1),
+        "topology" => hwloc::read(root, survey).map(|()| Format::System),
+        "system" => nccl::read(root, survey).map(|()| Format::NcclTopology),
         "graphs" => {
             let what = "an NCCL graph file, which lists the channels that NCCL chose";
             survey.only = Some(what);
             let remark = Diagnostic::note(format!("nothing is taken from {what}; collsim plans them itself"));
             survey.remarks.push(remark.in_file(&survey.file));
-            Ok(5)
+            Ok(Format::NcclGraph)
         }
         other => {
             Err(xml::error_at(root, format!("XML that starts with <{other}> is not imported")).help(FORMATS))
@@ -206,67 +217,4 @@ fn write_node(
             Ok(plan.nics())
         }
     }
-}
-
-fn write_fabric(
-    draft: &mut Draft,
-    tree: Option<&Fact<SwitchTree>>,
-    nics: usize,
-    remarks: &mut Vec<Diagnostic>,
-) {
-    const TOP: &str = "assumed-top";
-    let Some(Fact { value: tree, origin }) = tree else {
-        return draft.value("fabric", &survey::assumed("(topology: Switch)", "no file describes the fabric"));
-    };
-    if !tree.islands.is_empty() {
-        let message = format!(
-            "no switch joins all {} parts of the topology, so `{TOP}` is added above them",
-            tree.islands.len()
-        );
-        remarks.push(Diagnostic::warning(message));
-    }
-    draft.block("fabric: (", "),", |draft| {
-        draft.entry(
-            "routing: Adaptive, link_rate: None",
-            "assumed: ideal routing over cables as fast as a NIC",
-        );
-        draft.block("topology: Graph(", "),", |draft| {
-            let source = draft.source("switches", origin);
-            draft.block(
-                &format!("switches: [ {source}: {} switches, {} nodes", tree.switches.len(), tree.nodes),
-                "],",
-                |draft| {
-                    for switch in &tree.switches {
-                        let nodes = if switch.nodes.is_empty() {
-                            String::new()
-                        } else {
-                            format!(", nodes: {}", quoted(&switch.nodes))
-                        };
-                        draft.line(format_args!("(name: {}{nodes}),", quoted(&switch.name)));
-                    }
-                    if !tree.islands.is_empty() {
-                        draft.entry(
-                            format_args!("(name: \"{TOP}\")"),
-                            "assumed: the file leaves these parts apart",
-                        );
-                    }
-                },
-            );
-            let reason = "Slurm does not count cables; there are enough for every NIC at once";
-            let source = draft.source("cables", &survey::Origin::Assumed(reason.into()));
-            draft.block(&format!("links: [ {source}"), "],", |draft| {
-                for (position, switch) in tree.switches.iter().enumerate() {
-                    let mut parents: Vec<&str> =
-                        switch.parents.iter().rev().map(|&parent| &*tree.switches[parent].name).collect();
-                    parents.extend(tree.islands.binary_search(&position).map(|_| TOP));
-                    if !parents.is_empty() {
-                        let cables =
-                            (switch.load * nics as f64 / parents.len() as f64 - 1e-6).ceil().max(1.0);
-                        let (from, to) = (quoted(&switch.name), quoted(parents.join(",")));
-                        draft.line(format_args!("(from: {from}, to: {to}, cables: {cables}),"));
-                    }
-                }
-            });
-        });
-    });
 }

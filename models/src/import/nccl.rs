@@ -2,8 +2,9 @@
 
 use roxmltree::Node;
 
+use super::affinity::{cores_of, mask_bits};
 use super::catalog::{GpuModel, NicKind, PciIdentity, Processor, hexadecimal, pcie_link};
-use super::survey::{Devices, FoundNic, Links, Slot, Survey, assumed, cores_of, mask_bits};
+use super::survey::{Devices, FoundNic, Links, Slot, Survey, assumed};
 use super::xml::{attribute, error_at, named, number};
 use super::{MAX_DEVICES, too_many_devices};
 use crate::{Diagnostic, Result};
@@ -15,10 +16,9 @@ pub(super) fn read(root: Node<'_, '_>, survey: &mut Survey) -> Result<()> {
     let cpus = cpus_of_one_host(root, survey)?;
     let ids: Result<Vec<u32>> =
         cpus.iter().map(|&cpu| Ok(number::<i32>(cpu, "numaid")?.unwrap_or(0).max(0) as u32)).collect();
-    let domains = survey.infer_domains(&ids?, cores_of(&mask_bits(attribute(cpus[0], "affinity"))));
+    let (count, domains) = survey.infer_domains(&ids?, cores_of(&mask_bits(attribute(cpus[0], "affinity"))));
     survey.processor = processor(cpus[0])?.and_then(|processor| survey.read(processor));
-    let mut devices =
-        Devices { domains: survey.domains.as_ref().map_or(1, |fact| fact.value), ..Devices::default() };
+    let mut devices = Devices::none_in(count);
     let (mut gpus, mut unlabelled) = (Vec::new(), Vec::new());
     for (&cpu, numa) in cpus.iter().zip(domains) {
         let mut bare = Vec::new();

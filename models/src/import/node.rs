@@ -28,7 +28,7 @@ pub(super) struct NodePlan {
 
 impl NodePlan {
     pub fn new(survey: &Survey, remarks: &mut Vec<Diagnostic>) -> Result<NodePlan> {
-        let no_devices = || assumed(Devices { domains: 1, ..Devices::default() }, "no file lists any");
+        let no_devices = || assumed(Devices::none_in(1), "no file lists any");
         let mut devices = survey.devices.clone().unwrap_or_else(no_devices);
         let gpus = Gpus::new(survey, &devices.value);
         let processor = survey.processor.clone().unwrap_or_else(|| usual_processor(gpus.as_ref()));
@@ -47,8 +47,8 @@ impl NodePlan {
         };
         let domains = per_socket * sockets.value;
         let cores_per_numa = even_cores(&cores, domains, devices.value.gpus.len() as u32);
-        let slots = devices.value.gpus.iter().chain(devices.value.nics.iter().map(|nic| &nic.slot));
-        let links = slots.filter_map(|slot| slot.pcie).filter(|link| link.as_gb_per_s() > 3.0);
+        let links =
+            devices.value.slots().filter_map(|slot| slot.pcie).filter(|link| link.as_gb_per_s() > 3.0);
         let pcie = links.max_by(|a, b| a.0.total_cmp(&b.0)).map(|rate| devices.map(|_| rate));
         let left_out = keep_fastest_nics(&mut devices.value.nics);
         if !left_out.is_empty() {
@@ -176,13 +176,7 @@ impl NodePlan {
 
 /// The uplinks that more than one device shares.
 fn pcie_switches(devices: &Devices) -> Vec<(Option<usize>, Option<u32>)> {
-    let slots = || {
-        devices
-            .gpus
-            .iter()
-            .chain(devices.nics.iter().map(|nic| &nic.slot))
-            .map(|slot| (slot.uplink, slot.numa))
-    };
+    let slots = || devices.slots().map(|slot| (slot.uplink, slot.numa));
     let mut switches = Vec::new();
     for place in slots().filter(|(uplink, _)| uplink.is_some()) {
         if !switches.contains(&place) && slots().filter(|&other| other == place).count() > 1 {

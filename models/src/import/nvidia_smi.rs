@@ -2,8 +2,9 @@
 
 use petgraph::unionfind::UnionFind;
 
+use super::affinity::{cores_of, list_members};
 use super::catalog::{GpuModel, NicKind};
-use super::survey::{Devices, FoundNic, Links, Slot, Survey, cores_of, list_members};
+use super::survey::{Devices, FoundNic, Links, Slot, Survey};
 use super::{MAX_DEVICES, too_many_devices};
 use crate::{Diagnostic, Rate, Result};
 
@@ -165,13 +166,18 @@ pub(super) fn read_matrix(text: &str, first: usize, survey: &mut Survey) -> Resu
             Diagnostic::warning("the file has several matrices; the first is used").in_file(&survey.file),
         );
     }
-    let domains = survey.infer_domains(&domain_ids(&rows), rows[0].processors.as_deref().and_then(cores_of));
+    let (count, domains) =
+        survey.infer_domains(&domain_ids(&rows), rows[0].processors.as_deref().and_then(cores_of));
     let uplinks = classes(&rows, |_, _, connection| connection == Connection::PcieSwitch);
-    let mut devices =
-        Devices { domains: survey.domains.as_ref().map_or(1, |fact| fact.value), ..Devices::default() };
+    let mut devices = Devices::none_in(count);
+    let plain = without_colours(text);
     for ((row, numa), uplink) in rows.iter().zip(domains).zip(uplinks) {
-        let slot =
-            Slot { name: legend_name(text, &row.label), numa: Some(numa), uplink: Some(uplink), pcie: None };
+        let slot = Slot {
+            name: legend_name(&plain, &row.label),
+            numa: Some(numa),
+            uplink: Some(uplink),
+            pcie: None,
+        };
         if is_gpu(&row.label) {
             devices.gpus.push(slot);
         } else {
@@ -186,7 +192,6 @@ pub(super) fn read_matrix(text: &str, first: usize, survey: &mut Survey) -> Resu
 
 /// From a line such as `NIC0: mlx5_0`.
 fn legend_name(text: &str, label: &str) -> String {
-    let text = without_colours(text);
     let entry = text
         .lines()
         .filter_map(|line| line.split_once(':'))

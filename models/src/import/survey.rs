@@ -55,7 +55,7 @@ pub(super) struct FoundNic {
     pub rated: Option<f64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Devices {
     /// The NUMA domains that the slots count in.
     pub domains: u32,
@@ -103,9 +103,15 @@ impl Survey {
         Some(Fact { value, origin: Origin::Read(self.file.clone()) })
     }
 
+    /// For formats that list the whole node. `caches` counts those of the last level, and may be 0.
+    pub fn read_counts(&mut self, sockets: u32, domains: u32, cores: u32, caches: u32) {
+        (self.sockets, self.domains, self.cores) = (self.read(sockets), self.read(domains), self.read(cores));
+        self.cores_per_cache = if caches > 0 { self.read(cores.div_ceil(caches)) } else { None };
+    }
+
     /// For formats that list only the NUMA domains that have devices, each with its processors. Returns
-    /// the model's number for each of `ids`.
-    pub fn infer_domains(&mut self, ids: &[u32], cores_per_domain: Option<u32>) -> Vec<u32> {
+    /// the number of domains, and the model's number for each of `ids`.
+    pub fn infer_domains(&mut self, ids: &[u32], cores_per_domain: Option<u32>) -> (u32, Vec<u32>) {
         let mut distinct = ids.to_vec();
         distinct.sort_unstable();
         distinct.dedup();
@@ -119,9 +125,9 @@ impl Survey {
         };
         let reason = "from the devices' processor affinity, with two equal ranges as two threads a core";
         self.cores = cores_per_domain.map(|cores| assumed(cores.saturating_mul(domains), reason));
-        ids.iter()
-            .map(|id| if has_gaps { *id } else { distinct.partition_point(|other| other < id) as u32 })
-            .collect()
+        let number =
+            |id: &u32| if has_gaps { *id } else { distinct.partition_point(|other| other < id) as u32 };
+        (domains, ids.iter().map(number).collect())
     }
 
     /// Takes from `other` what this survey lacks or has only assumed.
@@ -154,6 +160,14 @@ impl Survey {
 }
 
 impl Devices {
+    pub fn none_in(domains: u32) -> Devices {
+        Devices { domains, gpus: Vec::new(), nics: Vec::new() }
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.gpus.iter().chain(self.nics.iter().map(|nic| &nic.slot))
+    }
+
     /// A virtual machine hides its PCIe switches from hwloc, and a dump lists only the GPUs of its job.
     fn detail(&self) -> (usize, bool, bool) {
         let beside_a_gpu = |nic: &FoundNic| {
@@ -202,35 +216,4 @@ fn compare<T: PartialEq + std::fmt::Display>(
         let message = format!("{first} has {a} {what} and {second} has {b}");
         remarks.push(Diagnostic::warning(message).help("the files should describe the same kind of node"));
     }
-}
-
-/// The cores behind an ascending list of processors. Linux numbers second threads after all first ones.
-pub(super) fn cores_of(processors: &[u32]) -> Option<u32> {
-    let runs: Vec<usize> = processors.chunk_by(|a, b| a + 1 == *b).map(<[u32]>::len).collect();
-    match runs[..] {
-        [] => None,
-        [first, second] if first == second => Some(first as u32),
-        _ => Some(processors.len() as u32),
-    }
-}
-
-/// The set bits of a mask written as 32-bit hexadecimal words, the highest first.
-pub(super) fn mask_bits(mask: &str) -> Vec<u32> {
-    let words = mask
-        .rsplit(',')
-        .take(2048)
-        .map(|word| u32::from_str_radix(word.trim().trim_start_matches("0x"), 16).unwrap_or(0));
-    (0..)
-        .zip(words)
-        .flat_map(|(at, word)| (0..32).filter(move |bit| word >> bit & 1 == 1).map(move |bit| 32 * at + bit))
-        .collect()
-}
-
-/// The numbers of a list such as `0-23,48-71`.
-pub(super) fn list_members(list: &str) -> Option<Vec<u32>> {
-    crate::hostlist::expand(&format!("[{}]", list.trim()))
-        .ok()?
-        .iter()
-        .map(|number| number.parse::<u16>().ok().map(u32::from))
-        .collect()
 }

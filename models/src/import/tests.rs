@@ -189,7 +189,8 @@ fn a_host_is_read_from_its_system_files() {
     }
     let mut survey = Survey::of("host");
     host::read(root.path(), &mut survey).unwrap();
-    let node = Importer { surveys: vec![(0, survey)] }.finish("host", None).unwrap().machine.node;
+    let node =
+        Importer { surveys: vec![(Format::System, survey)] }.finish("host", None).unwrap().machine.node;
     assert_eq!((node.sockets, node.cores(), node.nics), (2, 4, vec![at(1, None)]));
     assert_eq!(node.nic.model, "200 Gb/s InfiniBand");
 }

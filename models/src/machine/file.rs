@@ -89,7 +89,7 @@ impl Machine {
     }
 }
 
-fn to_value(machine: &Machine) -> Value {
+pub(super) fn to_value(machine: &Machine) -> Value {
     serde_json::to_value(machine).expect("a machine has only text keys")
 }
 

@@ -178,20 +178,6 @@ impl Default for GpuNetwork {
     }
 }
 
-/// The host processor's family, as far as NCCL tells them apart when it plans.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cpu {
-    Broadwell,
-    /// Also Cascade Lake and Ice Lake.
-    #[default]
-    Skylake,
-    SapphireRapids,
-    EmeraldRapids,
-    Amd,
-    Power,
-    Arm,
-}
-
 impl Node {
     /// The links over which one GPU can send straight to another of its node.
     pub fn nvlinks_between(&self, a: u32, b: u32) -> u32 {

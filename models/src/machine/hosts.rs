@@ -43,7 +43,6 @@ impl Machine {
     }
 
     pub(super) fn validate_hosts(&self) -> Result<(), Invalid> {
-        let not_a_list = |cause| Invalid::about("hosts", &self.hosts, format!("is not a host list: {cause}"));
-        hostlist::check(&self.hosts).map_err(not_a_list)
+        hostlist::check(&self.hosts).map_err(|cause| Invalid::not_a_host_list("hosts", &self.hosts, &cause))
     }
 }

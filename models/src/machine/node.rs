@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cpu, Gpu};
+use super::Gpu;
 use crate::{Bytes, Rate, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,6 +79,20 @@ impl Node {
             3
         }
     }
+}
+
+/// The host processor's family, as far as NCCL tells them apart when it plans.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cpu {
+    Broadwell,
+    /// Also Cascade Lake and Ice Lake.
+    #[default]
+    Skylake,
+    SapphireRapids,
+    EmeraldRapids,
+    Amd,
+    Power,
+    Arm,
 }
 
 /// What one core can do alone. Rates count the bytes of the result.

@@ -4,11 +4,11 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::Time;
+use crate::document::serde_as_text;
 use crate::random::{Dice, Distribution};
-use crate::units::deserialize_from_text;
 
 /// Every detour is simulated, and no real source comes more often.
 const SHORTEST_PERIOD: Time = Time::from_ns(10_000);
@@ -73,17 +73,7 @@ impl fmt::Display for Detours {
     }
 }
 
-impl Serialize for Detours {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Detours {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserialize_from_text(deserializer)
-    }
-}
+serde_as_text!(Detours);
 
 impl Noise {
     pub(super) fn validate(&self) -> Result<(), super::Invalid> {

@@ -19,12 +19,16 @@ pub struct Invalid {
 }
 
 impl Invalid {
-    pub fn unless(holds: bool, key: &'static str, problem: impl Into<String>) -> Result<(), Invalid> {
+    pub(crate) fn unless(holds: bool, key: &'static str, problem: impl Into<String>) -> Result<(), Invalid> {
         if holds { Ok(()) } else { Err(Invalid { key, problem: problem.into(), entry: None }) }
     }
 
-    pub fn about(key: &'static str, entry: &str, problem: String) -> Invalid {
+    pub(crate) fn about(key: &'static str, entry: &str, problem: String) -> Invalid {
         Invalid { key, problem, entry: Some(format!("\"{entry}\"")) }
+    }
+
+    pub(crate) fn not_a_host_list(key: &'static str, list: &str, cause: &str) -> Invalid {
+        Invalid::about(key, list, format!("is not a host list: {cause}"))
     }
 
     /// The error with its line in `text`: that of the entry, or else of the key.
@@ -35,7 +39,7 @@ impl Invalid {
         Diagnostic { line: entry.map(|(line, _)| line).or(at_key.line), ..at_key }
     }
 
-    pub fn unless_counts(value: u32, most: u32, key: &'static str) -> Result<(), Invalid> {
+    pub(crate) fn unless_counts(value: u32, most: u32, key: &'static str) -> Result<(), Invalid> {
         Invalid::unless((1..=most).contains(&value), key, format!("must be from 1 to {most}, not {value}"))
     }
 }

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Machine;
+use super::file::to_value;
 use crate::{Diagnostic, Result};
 
 /// Keys that say where a machine came from, and not what it is like.
@@ -21,7 +22,7 @@ impl Machine {
     }
 
     fn with_value(&self, key: &str, text: &str) -> Result<Machine> {
-        let mut values = serde_json::to_value(self).expect("a machine has only text keys");
+        let mut values = to_value(self);
         let mut known = Vec::new();
         list_keys(&values, "", "", &mut known);
         let Some((_, pointer)) = known.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) else {

@@ -3,7 +3,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::str::FromStr;
 
-use collsim_models::units::deserialize_from_text;
+use collsim_models::document::deserialize_from_text;
 use collsim_models::{Bytes, Diagnostic, Time};
 use collsim_sim::Operation;
 use serde::{Deserialize, Deserializer, de};

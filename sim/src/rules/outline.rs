@@ -5,8 +5,8 @@
 //! their look, and the entries before each run of rules by their number.
 
 use collsim_models::Diagnostic;
+use collsim_models::c_numbers::Base;
 
-use super::scanner::Base;
 use super::words::Word;
 
 pub(super) struct Grammar<'g> {

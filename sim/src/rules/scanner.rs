@@ -1,52 +1,13 @@
 //! Numbers and words as Open MPI's C code reads them from a rule file.
 
+use collsim_models::c_numbers::{Base, as_long, as_unsigned, leading_number};
 use collsim_models::{Diagnostic, Result};
 
 /// A word is cut after this many bytes; the rest is the next word.
 const MAX_WORD: usize = 32;
 
-/// How digits are read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Base {
-    Decimal,
-    /// Hexadecimal after `0x`, octal after `0`, otherwise decimal.
-    Prefixed,
-}
-
-pub(super) fn is_space(byte: u8) -> bool {
+fn is_space(byte: u8) -> bool {
     byte.is_ascii_whitespace() || byte == 0x0b
-}
-
-/// The number that `text` starts with, as C's `strtol` family sees it, and its length in bytes.
-pub(super) fn leading_number(text: &[u8], base: Base) -> Option<(i128, usize)> {
-    let sign = usize::from(matches!(text.first(), Some(b'+' | b'-')));
-    let (radix, start) = match &text[sign..] {
-        [b'0', b'x' | b'X', digit, ..] if base == Base::Prefixed && digit.is_ascii_hexdigit() => {
-            (16, sign + 2)
-        }
-        [b'0', ..] if base == Base::Prefixed => (8, sign),
-        _ => (10, sign),
-    };
-    let digits = text[start..].iter().map_while(|&byte| char::from(byte).to_digit(radix));
-    let (magnitude, length) = digits.fold((0i128, 0), |(value, length), digit| {
-        (value.saturating_mul(radix.into()).saturating_add(digit.into()), length + 1)
-    });
-    (length > 0).then(|| (if text[0] == b'-' { -magnitude } else { magnitude }, start + length))
-}
-
-/// A text that is one number and nothing else.
-pub(super) fn whole_number(text: &str, base: Base) -> Option<i64> {
-    let (value, length) = leading_number(text.as_bytes(), base)?;
-    (length == text.len()).then(|| as_long(value))
-}
-
-fn as_long(value: i128) -> i64 {
-    value.clamp(i64::MIN.into(), i64::MAX.into()) as i64
-}
-
-/// C's unsigned conversions saturate on overflow but wrap a negative number.
-pub(super) fn as_unsigned(value: i128) -> u64 {
-    if value.unsigned_abs() > u64::MAX.into() { u64::MAX } else { value as u64 }
 }
 
 pub(super) struct Scanner<'b> {

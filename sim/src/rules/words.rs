@@ -1,8 +1,8 @@
 //! The words of a counted rule file, as a person reads them.
 
+use collsim_models::c_numbers::{Base, leading_number};
 use collsim_models::{Bytes, Diagnostic};
 
-use super::scanner::{Base, leading_number};
 use super::{CollectiveId, han};
 
 #[derive(Clone, Copy, Debug)]

@@ -1,11 +1,11 @@
 //! What the author of a HAN file meant, and each place where Open MPI reads something else.
 
 use collsim_models::Diagnostic;
+use collsim_models::c_numbers::{Base, whole_number};
 use strum::VariantArray;
 
 use super::{Algorithm, Block, CollectiveRules, Component, HanRules, Level, LevelRules, Rule, read};
 use crate::rules::outline::{Entry, Grammar, Outline, outline};
-use crate::rules::scanner::{Base, whole_number};
 use crate::rules::words::{Word, words};
 use crate::rules::{CollectiveId, Release};
 

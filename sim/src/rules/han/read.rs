@@ -1,9 +1,10 @@
 //! What Open MPI makes of a HAN file. Counts drive everything; lines mean nothing.
 
+use collsim_models::c_numbers::{Base, whole_number};
 use collsim_models::{Diagnostic, Result};
 
 use super::{Algorithm, Block, CollectiveRules, Component, HanRules, Level, LevelRules, Rule};
-use crate::rules::scanner::{Base, Scanner, whole_number};
+use crate::rules::scanner::Scanner;
 use crate::rules::{CollectiveId, Release};
 
 /// The rules that the release keeps, or the cause for which it drops them all.

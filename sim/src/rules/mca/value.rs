@@ -1,8 +1,7 @@
 //! The syntax of MCA values. An `Err` means that Open MPI refuses the value.
 
+use collsim_models::c_numbers::{Base, as_unsigned, leading_number, whole_number};
 use collsim_models::{Diagnostic, Result};
-
-use crate::rules::scanner::{Base, as_unsigned, leading_number, whole_number};
 
 /// What Open MPI makes of an integer parameter, and an error if that is not what the text seems to say.
 pub fn integer(text: &str) -> (i64, Option<Diagnostic>) {

@@ -6,10 +6,10 @@
 
 use std::fmt;
 
+use collsim_models::c_numbers::{Base, split_number};
 use collsim_models::{Diagnostic, GpuProtocol};
 use strum::VariantArray;
 
-use super::variables::leading_integer;
 use super::{Algorithm, Function};
 use crate::rules::{Reading, Span};
 
@@ -172,7 +172,7 @@ fn read_rule(text: &str, line: usize, remarks: &mut Vec<Diagnostic>) -> Option<R
         let Some(field) = fields.get(position).filter(|field| !field.starts_with('\r')) else {
             return if fields.len() > position { misread("", 0, remarks) } else { ANY.into() };
         };
-        let (value, rest) = leading_integer(field, 10);
+        let (value, rest) = split_number(field, Base::Decimal);
         let is_plain = rest.len() < field.len() && (rest.trim().is_empty() || rest.trim().starts_with('#'));
         if is_plain { value } else { misread(field, value, remarks) }
     };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use collsim_models::c_numbers::{Base, split_number};
 use collsim_models::{Diagnostic, GpuProtocol, Result};
 use strum::{VariantArray, VariantNames};
 
@@ -214,24 +215,6 @@ fn find(word: &str, choices: &[impl Display], variable: &str) -> Result<usize> {
     })
 }
 
-/// The number that C's `strtoll` finds at the start of `text`, and what follows it. Radix 0 lets the
-/// prefixes `0x` and `0` decide.
-pub(super) fn leading_integer(text: &str, radix: u32) -> (i128, &str) {
-    let signed = text.trim_start();
-    let unsigned = signed.strip_prefix(['-', '+']).unwrap_or(signed);
-    let (radix, digits) = match unsigned.strip_prefix("0x").or_else(|| unsigned.strip_prefix("0X")) {
-        _ if radix != 0 => (radix, unsigned),
-        Some(digits) => (16, digits),
-        None => (if unsigned.starts_with('0') { 8 } else { 10 }, unsigned),
-    };
-    let rest = digits.trim_start_matches(|c: char| c.is_digit(radix));
-    if rest.len() == digits.len() {
-        return (0, text);
-    }
-    let value = i128::from_str_radix(&digits[..digits.len() - rest.len()], radix).unwrap_or(i128::MAX);
-    (if signed.starts_with('-') { -value } else { value }, rest)
-}
-
 /// The modelled variables that are set.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Variables {
@@ -308,7 +291,7 @@ impl Variables {
             "NET_GDR_LEVEL" => (self.gdr_level, remark) = read_level(name, value),
             "THREAD_THRESHOLDS" => {
                 for (threshold, word) in self.thread_thresholds.iter_mut().zip(value.split_whitespace()) {
-                    *threshold = u32::try_from(leading_integer(word, 10).0).ok().map(u64::from);
+                    *threshold = u32::try_from(split_number(word, Base::Decimal).0).ok().map(u64::from);
                 }
             }
             "IB_HCA" => (self.nics, remark) = read_nics(name, value),
@@ -321,7 +304,7 @@ impl Variables {
     }
 
     fn set_number(&mut self, number: Number, name: &str, text: &str) -> Result<Option<Diagnostic>> {
-        let (value, rest) = leading_integer(text, 0);
+        let (value, rest) = split_number(text, Base::Prefixed);
         let misread = format!("NCCL reads {name}={text} as {value}");
         let help = "write a plain number, without unit or quotes";
         // Negative numbers stand for the default.
@@ -342,7 +325,7 @@ impl Variables {
 fn read_level(name: &str, value: &str) -> (Option<PathClass>, Option<Diagnostic>) {
     use PathClass::*;
     let level = match value.starts_with(|c: char| c.is_ascii_digit()) {
-        true => Some([Loc, Pix, Pxb, Phb, Sys][leading_integer(value, 0).0.min(4) as usize]),
+        true => Some([Loc, Pix, Pxb, Phb, Sys][split_number(value, Base::Prefixed).0.min(4) as usize]),
         false => PathClass::VARIANTS.iter().copied().find(|class| class.to_string() == value),
     };
     let ignored = || {

@@ -1,11 +1,11 @@
 //! What the author of a classic tuned file meant, and each place where Open MPI reads something else.
 
 use collsim_models::Diagnostic;
+use collsim_models::c_numbers::Base;
 
 use super::classic::{VERSION_PREFIX, close_ranges, unstated_requests};
 use super::{Block, Choice, CollectiveRules, Distribution, Rule, TunedRules, algorithm_names};
 use crate::rules::outline::{Entry, Grammar, Outline, outline};
-use crate::rules::scanner::Base;
 use crate::rules::words::{Word, words};
 use crate::rules::{CollectiveId, Release, Span};
 
