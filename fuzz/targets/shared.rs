@@ -1,5 +1,6 @@
 //! What the targets have in common. An error is a right answer to any input; a panic or a hang is not.
 
+use std::io::Write;
 use std::path::Path;
 
 use collsim_models::Result;
@@ -8,9 +9,10 @@ use collsim_sim::comm::Detail;
 
 /// For the readers that take a path.
 pub fn in_file(bytes: &[u8], read: impl FnOnce(&Path)) {
-    let file =
+    let mut file =
         tempfile::Builder::new().suffix(".ron").tempfile().expect("there is a folder for temporary files");
-    std::fs::write(&file, bytes).expect("it has room");
+    // Not `fs::write`, which truncates the file first: ext4 then waits for the disk when it is closed.
+    file.write_all(bytes).expect("it has room");
     read(file.path());
 }
 
