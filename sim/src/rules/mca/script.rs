@@ -22,7 +22,7 @@ pub fn read_script(text: &str, outside: &[(String, String)]) -> Assignments {
         line: 1,
         outside,
         variables: BTreeMap::new(),
-        exported: BTreeSet::new(),
+        exported: None,
         exports_all: false,
         diagnostics: Vec::from_iter(not_plain_text(text.as_bytes())),
     };
@@ -67,7 +67,8 @@ struct Shell<'t> {
     line: usize,
     outside: &'t [(String, String)],
     variables: BTreeMap<String, Word>,
-    exported: BTreeSet<String>,
+    /// `None` until the script exports something.
+    exported: Option<BTreeSet<String>>,
     exports_all: bool,
     diagnostics: Vec<Diagnostic>,
 }
@@ -169,7 +170,25 @@ impl Shell<'_> {
             name
         });
         if export || self.exports_all {
-            self.exported.insert(name.to_owned());
+            self.exported.get_or_insert_default().insert(name.to_owned());
+        }
+    }
+
+    fn unset(&mut self, name: &str) {
+        self.variables.remove(name);
+        if let Some(exported) = &mut self.exported {
+            exported.remove(name);
+        }
+    }
+
+    /// `-a` and `-o allexport` export all later assignments, and the same with `+` ends that.
+    fn set_options(&mut self, arguments: &[Word]) {
+        for (at, Word { text, .. }) in arguments.iter().enumerate() {
+            let by_name =
+                text.ends_with('o') && arguments.get(at + 1).is_some_and(|name| name.text == "allexport");
+            if text.starts_with(['-', '+']) && (text.contains('a') || by_name) {
+                self.exports_all = text.starts_with('-');
+            }
         }
     }
 
@@ -182,11 +201,8 @@ impl Shell<'_> {
                 self.diagnostics.push(fault.at_line(first.line).help("write `export NAME=VALUE`"));
             }
             "export" => arguments.iter().for_each(|word| self.assign(word, true)),
-            "unset" => arguments.iter().for_each(|word| drop(self.variables.remove(&word.text))),
-            "set" => {
-                self.exports_all |=
-                    arguments.iter().any(|word| word.text.starts_with('-') && word.text.contains('a'))
-            }
+            "unset" => arguments.iter().for_each(|word| self.unset(&word.text)),
+            "set" => self.set_options(arguments),
             _ if words.iter().all(|word| word.assigns().is_some()) => {
                 words.iter().for_each(|word| self.assign(word, false))
             }
@@ -203,7 +219,7 @@ impl Shell<'_> {
         let mut variables: Vec<_> = self.variables.into_iter().collect();
         variables.sort_by_key(|(_, word)| word.line);
         for (name, Word { text: value, line, doubt }) in variables {
-            let fault = if !self.exported.is_empty() && !self.exported.contains(&name) {
+            let fault = if self.exported.as_ref().is_some_and(|exported| !exported.contains(&name)) {
                 Diagnostic::warning(format!("`{name}` is not exported, so no job sees it"))
                     .help("put `export` before it")
             } else if let Some(doubt) = doubt {
@@ -243,6 +259,12 @@ mod tests {
     #[test]
     fn a_file_without_export_sets_everything() {
         assert_eq!(read("NCCL_ALGO=Ring\n").0, ["1:NCCL_ALGO=Ring"]);
+    }
+
+    #[test]
+    fn exporting_ends_with_unset_and_with_set_plus_a() {
+        let script = "set -o allexport\nNCCL_A=1\nNCCL_B=2\nset +a\nNCCL_C=3\nunset NCCL_B\nNCCL_B=4\n";
+        assert_eq!(read(script), (vec!["2:NCCL_A=1".into()], vec![5, 7]));
     }
 
     #[test]
