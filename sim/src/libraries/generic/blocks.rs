@@ -4,6 +4,7 @@
 use super::hierarchy::{Hierarchy, LineUp};
 use super::{World, flat};
 use crate::Collective::{self, *};
+use crate::algorithms::rearrange;
 use crate::comm::{Buf, Call, Comm, Offsets, Scratch};
 
 pub struct Blocks<'a> {
@@ -25,7 +26,7 @@ impl<'a> Blocks<'a> {
         let top = self.hierarchy.top();
         let held = self.collect(call.send, top).await;
         let spare = self.comm.scratch(call.recv);
-        let all = if self.line_up.is_rank_order() { call.recv } else { *spare };
+        let all = if self.line_up.is_rank_order { call.recv } else { *spare };
         self.step(top, Allgather, call.send, held.last().map_or(call.send, |run| **run), all).await;
         for level in (0..top).rev() {
             self.step(level, Bcast, call.send, all, all).await;
@@ -36,7 +37,7 @@ impl<'a> Blocks<'a> {
     pub async fn scatter(&self, call: &Call<'_>) {
         let mut held = self.comm.scratch(call.send);
         let mut run = call.send;
-        if self.comm.rank() == call.root && !self.line_up.is_rank_order() {
+        if self.comm.rank() == call.root && !self.line_up.is_rank_order {
             self.sort(*held, call.send, false).await;
             run = *held;
         }
@@ -97,11 +98,15 @@ impl<'a> Blocks<'a> {
 
     /// Copies between the hierarchy's order and rank order.
     async fn sort(&self, lined_up: Buf, by_rank: Buf, into_rank_order: bool) {
-        let parts = if self.line_up.is_rank_order() { 1 } else { self.comm.size() };
-        let (lined_up, by_rank) = (lined_up.split_evenly(parts), by_rank.split_evenly(parts));
-        for (position, &rank) in (0..parts).zip(&self.line_up.order) {
-            let (a, b) = (lined_up.block(position), by_rank.block(rank));
-            if into_rank_order { self.comm.copy(a, b) } else { self.comm.copy(b, a) }.await;
+        let way = |pair: (Buf, Buf)| if into_rank_order { pair } else { (pair.1, pair.0) };
+        let [positions, ranks] = [lined_up, by_rank].map(|all| all.split_evenly(self.comm.size()));
+        let pieces =
+            (0..).zip(&self.line_up.order).map(|(at, &rank)| way((positions.block(at), ranks.block(rank))));
+        let (from, to) = way((lined_up, by_rank));
+        if self.line_up.is_rank_order {
+            self.comm.copy(from, to).await;
+        } else {
+            rearrange(&self.comm, from, to, pieces).await;
         }
     }
 }

@@ -130,7 +130,8 @@ impl Hierarchy {
             blocks.push(starts);
             below = joined;
         }
-        LineUp { order: below.concat(), blocks }
+        let order = below.concat();
+        LineUp { is_rank_order: order.is_sorted(), order, blocks }
     }
 
     /// How many blocks come before each member's in this rank's group at `level`, and their total.
@@ -141,12 +142,7 @@ impl Hierarchy {
 
 pub struct LineUp {
     pub order: Vec<Rank>,
+    pub is_rank_order: bool,
     /// By level and group.
     blocks: Vec<Vec<Vec<u64>>>,
-}
-
-impl LineUp {
-    pub fn is_rank_order(&self) -> bool {
-        self.order.is_sorted()
-    }
 }

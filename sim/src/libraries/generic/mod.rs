@@ -165,7 +165,7 @@ impl Collectives for World<'_> {
             return flat::run(&comm, call, "all", planned);
         }
         let layout = self.layout(call.collective.is_rooted().then_some(call.root));
-        let keeps_order = || layout.parts.iter().all(|hierarchy| hierarchy.line_up().is_rank_order());
+        let keeps_order = || layout.parts.iter().all(|hierarchy| hierarchy.line_up().is_rank_order);
         if call.collective.reduces() && !call.commutative && !layout.keeps_order.get_or_init(keeps_order) {
             let (operation, bytes) = (call.operation(), call.send.bytes());
             let choice = Choice { level: "world", operation, bytes, component: "generic", algorithm: "flat" };
