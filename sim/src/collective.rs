@@ -47,6 +47,10 @@ pub enum Collective {
 }
 
 impl Collective {
+    /// All but the point-to-point patterns, in the alphabetical order in which Open MPI numbers them.
+    pub const MPI: &[Collective] =
+        <Collective as strum::VariantArray>::VARIANTS.split_at(Collective::Pingpong as usize).0;
+
     pub fn name(self) -> &'static str {
         self.into()
     }

@@ -5,7 +5,7 @@
 use std::ffi::{CString, c_char, c_int, c_ulong, c_void};
 
 use collsim_sim::rules::nccl::Function;
-use collsim_sim::rules::nccl::tuner::{Query, Rules};
+use collsim_sim::rules::nccl::tuner::Query;
 use strum::VariantArray;
 
 use crate::{Tuner, read_rules};
@@ -53,7 +53,7 @@ unsafe extern "C" fn init(
 ) -> c_int {
     let read = read_rules();
     let fault = read.as_ref().err().map(|fault| format!("{fault}; NCCL keeps its own choices"));
-    let tuner = Tuner::new(read.unwrap_or_else(|_| Rules::default()), nodes as u32, ranks as u32);
+    let tuner = Tuner::new(read.unwrap_or_default(), nodes as u32, ranks as u32);
     let count = || format!("{} rules for {ranks} ranks on {nodes} nodes", tuner.rules.0.len());
     let (level, message) = fault.map_or_else(|| (LEVEL_INFO, count()), |fault| (LEVEL_WARN, fault));
     let message = CString::new(format!("TUNER/collsim: {}", message.replace(char::is_control, " ")))

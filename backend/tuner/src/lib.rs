@@ -10,9 +10,7 @@ use std::path::Path;
 use collsim_models::diagnostic::read_bytes;
 use collsim_models::{Diagnostic, GpuProtocol, Result, Severity};
 use collsim_sim::rules::nccl::Algorithm;
-use collsim_sim::rules::nccl::tuner::{self, Query, Rule, Rules};
-
-const RULES_FILE: &str = "NCCL_TUNER_CONFIG_FILE";
+use collsim_sim::rules::nccl::tuner::{self, FILE_VARIABLE, Query, Rules};
 
 /// NCCL's time for a pair of algorithm and protocol that it cannot run.
 const UNAVAILABLE: f32 = -1.0;
@@ -25,8 +23,8 @@ struct Tuner {
 }
 
 fn read_rules() -> Result<Rules> {
-    let path =
-        std::env::var_os(RULES_FILE).ok_or_else(|| Diagnostic::error(format!("{RULES_FILE} is not set")))?;
+    let path = std::env::var_os(FILE_VARIABLE)
+        .ok_or_else(|| Diagnostic::error(format!("{FILE_VARIABLE} is not set")))?;
     let reading = tuner::read(&read_bytes(Path::new(&path))?);
     match reading.diagnostics.into_iter().find(|found| found.severity == Severity::Error) {
         Some(fault) => Err(fault.in_file(path)),
@@ -37,12 +35,7 @@ fn read_rules() -> Result<Rules> {
 impl Tuner {
     /// Keeps only the rules that a communicator of this shape can match, as each call scans them.
     fn new(mut rules: Rules, nodes: u32, ranks: u32) -> Tuner {
-        rules.0.retain(|Rule { conditions, .. }| {
-            conditions
-                .iter()
-                .zip([nodes, ranks])
-                .all(|(&wanted, count)| wanted == tuner::ANY || i64::from(wanted) == i64::from(count))
-        });
+        rules.retain_for(nodes, ranks);
         Tuner { rules, nodes, ranks }
     }
 

@@ -7,18 +7,18 @@ use std::path::{Path, PathBuf};
 use collsim_models::diagnostic::{read_bytes, read_text};
 use collsim_models::{Diagnostic, Result};
 use collsim_sim::libraries::{self, Settings};
-use collsim_sim::rules::han::HanRules;
+use collsim_sim::rules::han::{self, HanRules};
 use collsim_sim::rules::mca::{self, Assignments};
 use collsim_sim::rules::ml::MlConfig;
 use collsim_sim::rules::nccl::Version;
-use collsim_sim::rules::tuned::TunedRules;
+use collsim_sim::rules::tuned::{self, TunedRules};
 use collsim_sim::rules::{Kind, Reading, Release, has_errors};
 
 use crate::DEFAULT_LIBRARY;
 
 /// The parameters that name a rule file.
 const NAMING_PARAMETERS: [(&str, Kind); 2] =
-    [("coll_han_dynamic_rules_filename", Kind::Han), ("coll_tuned_dynamic_rules_filename", Kind::Tuned)];
+    [(han::FILE_PARAMETER, Kind::Han), (tuned::FILE_PARAMETER, Kind::Tuned)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -83,18 +83,14 @@ pub fn check(path: &Path, kind: Kind, library: &str) -> Result<Checked> {
         }
         Kind::McaParams => {
             let settings = Settings { mca_files: vec![path.into()], ..Settings::default() };
-            diagnostics = parameters(mca::read_param_file(&read_bytes(path)?), &settings, library)?;
+            diagnostics = parameters(path, mca::read_param_file(&read_bytes(path)?), &settings, library)?;
             true
         }
         Kind::NcclConf | Kind::NcclTuner => return Err(not_read_by("Open MPI", path, kind)),
         Kind::Script | Kind::NcclScript => {
-            let env = login_variables();
-            let script = mca::read_script(&read_text(path)?, &env);
-            diagnostics = parameters(
-                script,
-                &Settings { env_files: vec![path.into()], env, ..Settings::default() },
-                library,
-            )?;
+            let settings = script_settings(path);
+            diagnostics =
+                parameters(path, mca::read_script(&read_text(path)?, &settings.env), &settings, library)?;
             true
         }
     };
@@ -125,12 +121,11 @@ fn not_read_by(library: &str, path: &Path, kind: Kind) -> Diagnostic {
     error.in_file(path).help(format!("use --library {}", default_library(kind)))
 }
 
-/// All that a script can count on in any login shell.
-fn login_variables() -> Vec<(String, String)> {
-    ["HOME", "PWD", "USER"]
-        .into_iter()
-        .filter_map(|name| Some((name.into(), std::env::var(name).ok()?)))
-        .collect()
+/// The script, and all that it can count on in any login shell.
+fn script_settings(path: &Path) -> Settings {
+    let env =
+        ["HOME", "PWD", "USER"].into_iter().filter_map(|name| Some((name.into(), std::env::var(name).ok()?)));
+    Settings { env_files: vec![path.into()], env: env.collect(), ..Settings::default() }
 }
 
 /// Returns whether the library keeps the file.
@@ -146,17 +141,10 @@ fn rules<T>(
 }
 
 /// What the library says of its parameters, and the full check of the rule files that they name.
-fn parameters(file: Assignments, settings: &Settings, library: &str) -> Result<Vec<Diagnostic>> {
+fn parameters(path: &Path, file: Assignments, settings: &Settings, library: &str) -> Result<Vec<Diagnostic>> {
     let mut found = match libraries::load(library, settings) {
         Ok(loaded) => loaded.diagnostics,
-        Err(fatal) => {
-            let path = settings.mca_files.iter().chain(&settings.env_files).next();
-            file.diagnostics
-                .into_iter()
-                .chain([fatal])
-                .map(|fault| path.iter().fold(fault, Diagnostic::in_file))
-                .collect()
-        }
+        Err(fatal) => file.diagnostics.into_iter().chain([fatal]).map(|fault| fault.in_file(path)).collect(),
     };
     for (name, kind) in NAMING_PARAMETERS {
         if let Some(named) = file.parameters.iter().rfind(|set| set.name == name && !set.value.is_empty()) {

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use collsim_models::diagnostic::read_bytes;
 use collsim_models::{Diagnostic, Result};
-use collsim_sim::libraries::{self, Settings};
+use collsim_sim::libraries;
 use collsim_sim::rules::Kind;
 use collsim_sim::rules::nccl::{Version, tuner};
 
-use super::{Checked, login_variables, not_read_by};
+use super::{Checked, not_read_by, script_settings};
 
 pub(super) fn check(
     path: &Path,
@@ -19,9 +19,7 @@ pub(super) fn check(
     let (kept, found) = match kind {
         Kind::NcclTuner => tuner_rules(&bytes, version),
         Kind::NcclConf | Kind::NcclScript | Kind::Script => {
-            let env = login_variables();
-            let settings = Settings { env_files: vec![path.into()], env, ..Settings::default() };
-            let found = libraries::load(&library, &settings)
+            let found = libraries::load(&library, &script_settings(path))
                 .map_or_else(|fatal| vec![fatal], |loaded| loaded.diagnostics);
             (true, found)
         }

@@ -4,10 +4,10 @@ use std::future::Future;
 use std::mem::swap;
 
 use super::hypercube::{Fold, halve, share};
-use super::steps::doublings;
+use super::steps::{doublings, times};
 use super::{Shape, allgather, bcast, reduce, reduce_scatter};
 use crate::Collective;
-use crate::comm::{Buf, Call, Collectives, Comm};
+use crate::comm::{Call, Collectives, Comm};
 
 /// Linear reduce to rank 0, then linear broadcast. Keeps the order.
 pub async fn linear(comm: &Comm<'_>, call: &Call<'_>) {
@@ -25,7 +25,7 @@ pub async fn reduce_bcast(comm: &Comm<'_>, call: &Call<'_>, library: &dyn Collec
 /// The library's allgather, after which every rank combines all. Reverses the order.
 pub async fn allgather_reduce(comm: &Comm<'_>, call: &Call<'_>, library: &dyn Collectives) {
     let own = comm.scratch(call.send);
-    let all = comm.scratch(Buf { count: call.send.count * u64::from(comm.size()), ..call.send });
+    let all = comm.scratch(times(call.send, comm.size()));
     comm.copy(call.send, *own).await;
     library.call(*comm, call.step(Collective::Allgather, *own, *all)).await;
     let blocks = all.split_evenly(comm.size());

@@ -1,9 +1,9 @@
 //! Every rank has a block for every rank. Blocks may differ in size. Only [`in_place`] works in place.
 
 use super::steps::{
-    Empties, Post, all_at_once, block_steps, doublings, others, rearrange, rotate, wait_if_posted,
+    Empties, Post, all_at_once, block_steps, doublings, others, rearrange, rotate, times, wait_if_posted,
 };
-use crate::comm::{Buf, Call, Comm, Rank};
+use crate::comm::{Call, Comm, Rank};
 
 pub async fn copy_own(comm: &Comm<'_>, call: &Call<'_>) {
     comm.copy(call.send_blocks(comm).block(comm.rank()), call.recv_blocks(comm).block(comm.rank())).await;
@@ -108,7 +108,7 @@ pub async fn pairwise_xor(comm: &Comm<'_>, call: &Call<'_>) {
 pub async fn bruck(comm: &Comm<'_>, call: &Call<'_>) {
     let size = comm.size();
     // At most half of the blocks move in a round.
-    let spare = comm.scratch(Buf { count: 2 * call.send.count, ..call.send });
+    let spare = comm.scratch(times(call.send, 2));
     let (held, boxes) = spare.split_at(call.send.count);
     let (outbox, inbox) = boxes.split_at(call.send.count / 2);
     let by_distance = held.split_evenly(size);

@@ -1,6 +1,6 @@
 //! The root gets every rank's block.
 
-use super::steps::{Empties, Post, all_at_once, others, rotate};
+use super::steps::{Empties, Post, all_at_once, others, rotate, times};
 use super::tree::binomial_subtree;
 use super::{Shape, Tree};
 use crate::comm::{Buf, Call, Comm};
@@ -60,7 +60,7 @@ pub async fn binomial(comm: &Comm<'_>, call: &Call<'_>) {
     if let Some(parent) = tree.parent().filter(|_| subtree.start % 2 == 1) {
         return comm.send(parent, call.send).await;
     }
-    let spare = comm.scratch(Buf { count: call.send.count * subtree.len() as u64, ..call.send });
+    let spare = comm.scratch(times(call.send, subtree.len() as u32));
     let collected = if comm.rank() == 0 && call.root == 0 { call.recv } else { *spare };
     let blocks = collected.split_evenly(subtree.len() as u32);
     comm.copy(call.send, blocks.block(0)).await;

@@ -25,6 +25,6 @@ pub mod streamed;
 mod tests;
 mod tree;
 
-pub(crate) use steps::rearrange;
 pub use steps::{Empties, Pieces};
+pub(crate) use steps::{rearrange, times};
 pub use tree::{Shape, Tree};

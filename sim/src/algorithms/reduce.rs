@@ -5,9 +5,9 @@ use std::future::Future;
 use std::mem::replace;
 
 use super::hypercube::{Fold, halve, share};
-use super::steps::{Empties, Pieces, Post, all_at_once, doublings, slot, wait_if_posted};
+use super::steps::{Empties, Pieces, Post, all_at_once, doublings, slot, times, wait_if_posted};
 use super::{Shape, Tree};
-use crate::comm::{Buf, Call, Comm, Rank, Segments, SendMode};
+use crate::comm::{Call, Comm, Rank, Segments, SendMode};
 
 /// The root receives from the last rank down to the first. Keeps the order.
 pub async fn linear(comm: &Comm<'_>, call: &Call<'_>) {
@@ -137,7 +137,7 @@ pub async fn in_rounds(comm: &Comm<'_>, call: &Call<'_>, tree: Tree, pieces: Pie
 pub async fn all_children_at_once(comm: &Comm<'_>, call: &Call<'_>, shape: Shape) {
     let tree = Tree::new(comm, shape, call.root);
     let sum = comm.scratch(call.send);
-    let inbox = comm.scratch(Buf { count: call.send.count * u64::from(tree.child_count()), ..call.send });
+    let inbox = comm.scratch(times(call.send, tree.child_count()));
     let room = |child: u32| inbox.split_evenly(tree.child_count()).block(child);
     comm.copy(call.send, *sum).await;
     let receives = (0..tree.child_count()).map(|child| Post::Recv(tree.child(child), room(child)));

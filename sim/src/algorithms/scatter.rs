@@ -1,9 +1,9 @@
 //! Each rank gets its block from the root.
 
-use super::steps::{Empties, Post, Requests, all_at_once, rotate};
+use super::steps::{Empties, Post, Requests, all_at_once, rotate, times};
 use super::tree::binomial_subtree;
 use super::{Shape, Tree};
-use crate::comm::{Buf, Call, Comm};
+use crate::comm::{Call, Comm};
 
 /// The root sends in rank order. It waits for each send to a multiple of `blocking_every` at once, and for
 /// the others at the end: 1 blocks on all, 0 on none. Blocks may differ in size.
@@ -28,7 +28,7 @@ pub async fn linear(comm: &Comm<'_>, call: &Call<'_>, blocking_every: u32, empti
 pub async fn binomial(comm: &Comm<'_>, call: &Call<'_>) {
     let tree = Tree::new(comm, Shape::Knomial(2), call.root);
     let subtree = binomial_subtree(comm, call.root, comm.rank());
-    let spare = comm.scratch(Buf { count: call.recv.count * subtree.len() as u64, ..call.recv });
+    let spare = comm.scratch(times(call.recv, subtree.len() as u32));
     let held = if comm.rank() == 0 && call.root == 0 { call.send } else { *spare };
     let blocks = held.split_evenly(subtree.len() as u32);
     match tree.parent() {

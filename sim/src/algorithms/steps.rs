@@ -78,6 +78,12 @@ pub(super) fn block_steps<'a>(
     comm.repeat_if(call.offsets.is_none(), steps)
 }
 
+/// A buffer as long as `blocks` of `block`, for [`Comm::scratch`].
+#[inline]
+pub(crate) fn times(block: Buf, blocks: u32) -> Buf {
+    Buf { count: block.count * u64::from(blocks), ..block }
+}
+
 /// The other ranks, ascending.
 pub(super) fn others(comm: &Comm) -> impl Iterator<Item = Rank> + use<> {
     (0..comm.rank()).chain(comm.rank() + 1..comm.size())

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Tree;
-use super::steps::Requests;
+use super::steps::{Requests, times};
 use crate::comm::{Call, Comm, Request, Segments, SendMode};
 
 /// How many messages may be open towards one neighbour; at least 1 of each kind.
@@ -95,8 +95,7 @@ pub async fn reduce(comm: &Comm<'_>, call: &Call<'_>, tree: Tree, segment: u64, 
     if children == 0 && tree.parent().is_none() {
         return comm.copy(call.send, call.recv).await;
     }
-    let (spare, inbox) =
-        (comm.scratch(call.send), comm.scratch(call.send.slice(0..call.send.count * children as u64)));
+    let (spare, inbox) = (comm.scratch(call.send), comm.scratch(times(call.send, tree.child_count())));
     let sums = own.over(if tree.parent().is_some() { *spare } else { call.recv });
     let room = |child: usize, index: u64| {
         own.over(inbox.split_evenly(children as u32).block(child as u32)).get(index)

@@ -2,16 +2,12 @@
 
 use std::fmt;
 
-use strum::VariantArray;
-
 use crate::Collective;
 
 /// A collective as rule files know it. The neighbourhood collectives have ids but are not simulated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CollectiveId(u8);
 
-/// Open MPI numbers the ordinary collectives alphabetically, which is also the order of `Collective`.
-const ORDINARY: &[Collective] = Collective::VARIANTS.split_at(Collective::Scatterv as usize + 1).0;
 const NEIGHBOURHOOD: [&str; 5] = [
     "neighbor_allgather",
     "neighbor_allgatherv",
@@ -21,7 +17,7 @@ const NEIGHBOURHOOD: [&str; 5] = [
 ];
 
 impl CollectiveId {
-    pub const COUNT: usize = ORDINARY.len() + NEIGHBOURHOOD.len();
+    pub const COUNT: usize = Collective::MPI.len() + NEIGHBOURHOOD.len();
 
     pub fn all() -> impl Iterator<Item = CollectiveId> {
         (0..Self::COUNT as u8).map(CollectiveId)
@@ -29,7 +25,7 @@ impl CollectiveId {
 
     /// `None` for the point-to-point patterns.
     pub fn of(collective: Collective) -> Option<CollectiveId> {
-        ORDINARY.contains(&collective).then_some(CollectiveId(collective as u8))
+        Collective::MPI.contains(&collective).then_some(CollectiveId(collective as u8))
     }
 
     pub fn from_number(number: i64) -> Option<CollectiveId> {
@@ -46,12 +42,12 @@ impl CollectiveId {
     }
 
     pub fn collective(self) -> Option<Collective> {
-        ORDINARY.get(usize::from(self.0)).copied()
+        Collective::MPI.get(usize::from(self.0)).copied()
     }
 
     pub fn name(self) -> &'static str {
         self.collective()
-            .map_or_else(|| NEIGHBOURHOOD[usize::from(self.0) - ORDINARY.len()], Collective::name)
+            .map_or_else(|| NEIGHBOURHOOD[usize::from(self.0) - Collective::MPI.len()], Collective::name)
     }
 }
 

@@ -20,10 +20,12 @@ mod span;
 mod tests;
 pub mod tuned;
 mod words;
+mod written;
 
 pub use collective_id::CollectiveId;
-pub use convert::{Format, Written, convert};
+pub use convert::{Format, convert};
 pub use kind::Kind;
-pub use reading::{MAX_RULE_FILE_BYTES, Reading, has_errors};
+pub use reading::{Reading, has_errors};
 pub use release::{Dialect, Release};
 pub use span::Span;
+pub use written::Written;

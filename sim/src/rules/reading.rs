@@ -9,7 +9,7 @@ use collsim_models::{Diagnostic, Result, Severity};
 use super::Release;
 
 /// Some hundred thousand rules.
-pub const MAX_RULE_FILE_BYTES: usize = 8 << 20;
+const MAX_RULE_FILE_BYTES: usize = 8 << 20;
 
 /// What a release makes of a rule file.
 #[derive(Clone, Debug, PartialEq, Eq)]

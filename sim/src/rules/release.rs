@@ -53,7 +53,7 @@ impl Release {
         let distance =
             |series: Release| (series.major.abs_diff(asked.major), series.minor.abs_diff(asked.minor));
         let (series, newest) =
-            SERIES.into_iter().min_by_key(|&(series, _)| distance(series)).unwrap_or(SERIES[2]);
+            SERIES.into_iter().min_by_key(|&(series, _)| distance(series)).expect("some series is modelled");
         let patch = match distance(series) {
             (0, 0) => asked.patch.min(newest),
             _ if asked < series => 0,

@@ -85,7 +85,7 @@ fn random_settings(rng: &mut SmallRng, release: Release) -> Settings {
 }
 
 fn random_call(rng: &mut SmallRng, ranks: u32) -> CallSpec {
-    let collective = *Collective::VARIANTS[..=Scatterv as usize].choose(rng).unwrap();
+    let collective = *Collective::MPI.choose(rng).unwrap();
     let (in_place, largest) = (rng.random_bool(0.3), *[0, 3, 3, 20, 20, 90, 90].choose(rng).unwrap());
     let mut count = || rng.random_range(0..=largest);
     let mut rows: Vec<Vec<u64>> = (0..ranks).map(|_| (0..ranks).map(|_| count()).collect()).collect();

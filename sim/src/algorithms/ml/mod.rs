@@ -8,6 +8,7 @@ mod blocks;
 mod fragments;
 mod hierarchy;
 mod patterns;
+mod routes;
 #[cfg(test)]
 mod tests;
 mod whole;

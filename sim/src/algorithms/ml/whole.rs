@@ -5,17 +5,9 @@ use super::bcol::tree_name;
 use super::hierarchy::Seat;
 use super::{Explained, LargeBcast, Routing, Schedule, patterns};
 use crate::Collective::*;
-use crate::comm::{Buf, Call, Comm, Rank, Task};
+use crate::comm::{Buf, Call, Comm, Rank};
 
 impl<'a> Schedule<'a> {
-    pub(super) fn below_top(&self, comm: &Comm) -> impl DoubleEndedIterator<Item = Seat<'a>> + use<'a> {
-        self.hierarchy.seats(comm.rank()).filter(|seat| !seat.is_top)
-    }
-
-    pub(super) fn top(&self, comm: &Comm) -> Option<Seat<'a>> {
-        self.hierarchy.seats(comm.rank()).find(|seat| seat.is_top)
-    }
-
     /// Fan-in to the leaders, a barrier at the top, and fan-out.
     pub(super) async fn barrier(&self, comm: &Comm<'a>) {
         for seat in self.below_top(comm) {
@@ -65,30 +57,7 @@ impl<'a> Schedule<'a> {
         .await;
     }
 
-    /// Runs `step` in the group that leads to `root`, and then in the rank's others. It gets the member
-    /// that stands for the root.
-    pub(super) async fn away_from(&self, comm: &Comm<'a>, root: Rank, step: impl AsyncFn(Seat<'a>, Rank)) {
-        let (arrival, others) = self.hierarchy.route(comm.rank(), root);
-        if let Some(seat) = arrival {
-            step(seat, seat.towards(self.hierarchy.position(root))).await;
-        }
-        if self.routing != Routing::Sequential && others.clone().count() > 1 {
-            return comm.together(others.map(|seat| Box::pin(step(seat, seat.member)) as Task)).await;
-        }
-        for seat in others {
-            step(seat, seat.member).await;
-        }
-    }
-
-    /// The reverse of [`Self::away_from`].
-    pub(super) async fn towards(&self, comm: &Comm<'a>, root: Rank, step: impl AsyncFn(Seat<'a>, Rank)) {
-        let (departure, others) = self.hierarchy.route(comm.rank(), root);
-        for seat in others.chain(departure) {
-            step(seat, seat.towards(self.hierarchy.position(root))).await;
-        }
-    }
-
-    pub(super) async fn bcast_within(&self, comm: &Comm<'a>, seat: Seat<'a>, source: Rank, data: Buf) {
+    async fn bcast_within(&self, comm: &Comm<'a>, seat: Seat<'a>, source: Rank, data: Buf) {
         let (bcol, any_root) = (seat.bcol(), self.routing == Routing::Unknown);
         match bcol.large_bcast.as_ref().filter(|_| self.fragments.is_none()) {
             Some(large @ &Explained { value: LargeBcast::Radix(radix), .. }) if !any_root => {

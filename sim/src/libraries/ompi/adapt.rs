@@ -8,6 +8,7 @@ use crate::Operation;
 use crate::algorithms::streamed::{self, Windows};
 use crate::algorithms::{Shape, Tree};
 use crate::comm::{HazardKind, SendMode, Task};
+use crate::rules::han;
 
 /// By id. Id 0 was meant to choose by size, and was never built.
 const TREES: [(&str, Shape); 7] = [
@@ -62,7 +63,7 @@ impl Component for Adapt {
 
 impl Module for Adapt {
     fn provides(&self, operation: Operation) -> bool {
-        matches!(operation.collective, Bcast | Reduce)
+        han::Component::Adapt.has(operation.collective)
     }
 
     fn needs(&self, operation: Operation) -> bool {

@@ -43,24 +43,13 @@ const COMPONENTS: &[Known] = &[
     known("sm", 0..6, 0, sm::register),
 ];
 
-/// Real components that are never on a modelled communicator. The first four never serve one anyway.
-const UNMODELLED: [&str; 12] = [
-    "demo",
-    "ftagree",
-    "inter",
-    "monitoring",
-    "acoll",
-    "fca",
-    "hcoll",
-    "hierarch",
-    "ml",
-    "portals4",
-    "ucc",
-    "xhc",
-];
+/// Real components that never serve an application's intra-communicator.
+const IRRELEVANT: [&str; 4] = ["demo", "ftagree", "inter", "monitoring"];
+/// Real components that can, and that are taken to decline.
+const UNMODELLED: [&str; 8] = ["acoll", "fca", "hcoll", "hierarch", "ml", "portals4", "ucc", "xhc"];
 
 pub fn is_unmodelled(component: &str) -> bool {
-    UNMODELLED.contains(&component)
+    IRRELEVANT.contains(&component) || UNMODELLED.contains(&component)
 }
 
 pub struct Entry {
@@ -164,7 +153,7 @@ fn read_list(parameters: &mut Parameters, built: &[&str]) -> Result<impl Fn(&str
         } else if !excludes && !is_unmodelled(name) {
             let error = stops(format!("it has no component `{name}`")).suggest(name, built);
             return Err(parameters.located("coll", error));
-        } else if !excludes && !UNMODELLED[..4].contains(&name.as_str()) {
+        } else if !excludes && !IRRELEVANT.contains(&name.as_str()) {
             let warning = format!("coll/{name} is not modelled; collsim goes on as if it declined");
             parameters.report_on("coll", Diagnostic::warning(warning));
         }

@@ -8,6 +8,7 @@ use crate::Collective::*;
 use crate::Operation;
 use crate::algorithms::{Shape, barrier, segment};
 use crate::comm::{Call, Task};
+use crate::rules::han;
 
 struct Sm {
     fragment_bytes: Setting<u32>,
@@ -36,7 +37,7 @@ impl Component for Sm {
 
 impl Module for Sm {
     fn provides(&self, operation: Operation) -> bool {
-        !operation.nonblocking && matches!(operation.collective, Allreduce | Barrier | Bcast | Reduce)
+        !operation.nonblocking && han::Component::Sm.has(operation.collective)
     }
 
     fn needs(&self, operation: Operation) -> bool {

@@ -9,6 +9,7 @@ use super::han::Withdrawals;
 use super::quirks::Quirks;
 use super::roster::{Entry, Preference};
 use crate::comm::{Call, Choice, Collectives, Comm, HazardKind, Task};
+use crate::rules::Release;
 use crate::rules::han::Level;
 use crate::{Collective, Operation};
 
@@ -86,12 +87,11 @@ struct Layer<'a> {
     preferred: bool,
 }
 
-/// MPI's collectives come first in [`Collective`].
-pub const COLLECTIVES: usize = Collective::Scatterv as usize + 1;
+/// The length of a table by collective.
+pub const COLLECTIVES: usize = Collective::MPI.len();
 
 fn operations() -> impl Iterator<Item = Operation> {
-    let collectives = &<Collective as strum::VariantArray>::VARIANTS[..COLLECTIVES];
-    collectives
+    Collective::MPI
         .iter()
         .flat_map(|&collective| [false, true].map(|nonblocking| Operation { collective, nonblocking }))
 }
@@ -189,8 +189,12 @@ pub struct Pick<'r> {
 }
 
 impl<'a> Turn<'a, '_> {
+    pub fn release(&self) -> Release {
+        self.stack.site.library.release
+    }
+
     pub fn quirks(&self) -> Quirks {
-        Quirks(self.stack.site.library.release)
+        Quirks(self.release())
     }
 
     /// Whether no module above provides this collective.

@@ -151,12 +151,6 @@ impl Place<'_> {
         let component = rule.component;
         let cannot_delegate =
             collective == Allreduce && level == Level::Global && !release.dialect().han_delegates_allreduce;
-        let provides = match component {
-            Component::Sm => matches!(collective, Allreduce | Barrier | Bcast | Reduce),
-            Component::Adapt => matches!(collective, Bcast | Reduce),
-            Component::Tuned => !matches!(collective, Gatherv | Scatterv),
-            _ => true,
-        };
         let cause = match component {
             Component::Tuned | Component::Basic if cannot_delegate => {
                 let message =
@@ -173,7 +167,7 @@ impl Place<'_> {
             Component::Sm | Component::Xhc if level != Level::IntraNode => {
                 "works only within a node".to_owned()
             }
-            _ if !provides => format!("has no {collective}"),
+            _ if !component.has(collective) => format!("has no {collective}"),
             Component::Sm | Component::Adapt if release.major < 6 => {
                 let message =
                     format!("`{component}` is off by default, and then HAN falls back, normally on tuned");

@@ -182,9 +182,7 @@ impl Reader<'_> {
             self.found
                 .push(if word.has_digit() { word.error(message) } else { word.warning(message) }.help(help));
         } else if let (None, Some(id)) = (algorithm, id) {
-            let known =
-                id.collective().map_or(&[][..], |collective| Algorithm::all(collective, self.release));
-            let names: Vec<&str> = known.iter().map(Into::into).collect();
+            let names: Vec<&str> = Algorithm::of_id(id, self.release).iter().map(Into::into).collect();
             self.found.push(Diagnostic::unknown(&format!("{id} algorithm"), name, &names).at_line(word.line));
         }
         algorithm.filter(|_| component == Component::Han).unwrap_or_default()

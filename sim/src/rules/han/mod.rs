@@ -3,6 +3,7 @@
 mod lint;
 mod meant;
 mod names;
+mod port;
 mod read;
 mod write;
 
@@ -11,6 +12,10 @@ pub use write::Spelling;
 
 use super::{CollectiveId, Reading, Release};
 use crate::Collective;
+
+/// The parameter that names the file, and the one without which it is not read.
+pub const FILE_PARAMETER: &str = "coll_han_dynamic_rules_filename";
+pub const SWITCH_PARAMETER: &str = "coll_han_use_dynamic_file_rules";
 
 /// Everything is in file order. Lines count from 1, and are 0 in rules that were never in a file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

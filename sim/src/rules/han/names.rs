@@ -3,7 +3,7 @@
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::Collective;
-use crate::rules::Release;
+use crate::rules::{CollectiveId, Release};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumString, IntoStaticStr, VariantArray,
@@ -44,6 +44,17 @@ impl Component {
     pub fn all(release: Release) -> &'static [Component] {
         &Component::VARIANTS[..Component::Xhc as usize + usize::from(release.major >= 6)]
     }
+
+    /// Whether it has an algorithm for a collective, on a communicator that suits it.
+    pub(crate) fn has(self, collective: Collective) -> bool {
+        use Collective::*;
+        match self {
+            Component::Sm => matches!(collective, Allreduce | Barrier | Bcast | Reduce),
+            Component::Adapt => matches!(collective, Bcast | Reduce),
+            Component::Tuned => !matches!(collective, Alltoallw | Gatherv | Scatterv),
+            _ => true,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
@@ -71,6 +82,10 @@ impl Algorithm {
             Alltoall | Alltoallv if release.major >= 6 => &[Default, Smsc],
             _ => &[],
         }
+    }
+
+    pub(super) fn of_id(id: CollectiveId, release: Release) -> &'static [Algorithm] {
+        id.collective().map_or(&[], |collective| Algorithm::all(collective, release))
     }
 }
 

@@ -80,7 +80,7 @@ fn rule(file: &mut Scanner, index: u64, id: CollectiveId, release: Release) -> R
 
 /// The algorithm that a name or number stands for after `@`.
 pub(super) fn algorithm(word: &str, id: CollectiveId, release: Release) -> Option<Algorithm> {
-    let known = id.collective().map_or(&[][..], |collective| Algorithm::all(collective, release));
+    let known = Algorithm::of_id(id, release);
     match word.parse() {
         Ok(algorithm) => (algorithm == Algorithm::Default || known.contains(&algorithm)).then_some(algorithm),
         Err(_) => known.get(usize::try_from(whole_number(word, Base::Decimal)?).ok()?).copied(),

@@ -1,8 +1,9 @@
 //! coll/ml sections that are missing, have no effect, or make it fail.
 
 use collsim_models::Diagnostic;
+use rustc_hash::FxHashMap;
 
-use super::{Algorithm, BCAST_KINDS, Hierarchy, MlConfig, Section, Size, is_built};
+use super::{Algorithm, BCAST_KINDS, Hierarchy, MlConfig, OFFLOAD_IS_GONE, Section, Size, is_built};
 use crate::Collective::{self, *};
 
 /// The sections that coll/ml 1.10 builds schedules from. `[BCAST]` is filled in from a parameter.
@@ -14,8 +15,15 @@ impl MlConfig {
     pub fn lint(&self, bcast_kind: usize) -> Vec<Diagnostic> {
         let mut found: Vec<_> = self.missing().collect();
         let mut remarked = Vec::new();
+        let in_force: FxHashMap<_, _> =
+            self.sections.iter().map(|section| ((section.operation, section.size), section)).collect();
         for section in &self.sections {
-            let finding = self.replaced(section).or_else(|| self.choice(section, bcast_kind));
+            let last = in_force[&(section.operation, section.size)];
+            let finding = if std::ptr::eq(last, section) {
+                self.choice(section, bcast_kind)
+            } else {
+                Some(replaced_by(last))
+            };
             found.extend(finding.map(|finding| finding.at_line(section.line)));
             // One remark of a kind is enough: the files that Open MPI shipped would earn twenty.
             if let Some(remark) = without_effect(section).filter(|remark| !remarked.contains(remark)) {
@@ -53,15 +61,6 @@ impl MlConfig {
                    reduce left to tuned, but in Open MPI 1.10 coll/ml would take no communicator";
         let help = "for 1.10, add `[REDUCE]`, `<small>` and `algorithm = ML_SMALL_DATA_REDUCE`";
         errors.chain(has_2012_form.then(|| Diagnostic::warning(old).help(help)))
-    }
-
-    fn replaced(&self, section: &Section) -> Option<Diagnostic> {
-        let last =
-            self.section(section.operation, section.size).filter(|&last| !std::ptr::eq(last, section))?;
-        Some(Diagnostic::warning(format!(
-            "this section has no effect: the one on line {} replaces all of it",
-            last.line
-        )))
     }
 
     fn choice(&self, section: &Section, bcast_kind: usize) -> Option<Diagnostic> {
@@ -108,9 +107,7 @@ impl MlConfig {
                     binder.line
                 ))
             } else if hierarchy == Some(Hierarchy::Offload) {
-                Diagnostic::warning(
-                    "iboffload is not part of Open MPI 1.10; it is simulated as in the coll/ml of 2012",
-                )
+                Diagnostic::warning(OFFLOAD_IS_GONE)
             } else if collective == Bcast {
                 self.bcast_kind(algorithm, size, BCAST_KINDS[bcast_kind])?
             } else {
@@ -131,6 +128,13 @@ impl MlConfig {
         (kind(algorithm) != called && (size == Size::Small || other.is_none()))
             .then(|| Diagnostic::warning(message))
     }
+}
+
+fn replaced_by(last: &Section) -> Diagnostic {
+    Diagnostic::warning(format!(
+        "this section has no effect: the one on line {} replaces all of it",
+        last.line
+    ))
 }
 
 fn without_effect(section: &Section) -> Option<Diagnostic> {

@@ -8,6 +8,12 @@ use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 use super::{Reading, Release, Written};
 use crate::{Collective, Operation};
 
+/// The parameter that names the file.
+pub const FILE_PARAMETER: &str = "coll_ml_config_file";
+
+pub(crate) const OFFLOAD_IS_GONE: &str =
+    "iboffload is not part of Open MPI 1.10; it is simulated as in the coll/ml of 2012";
+
 /// Sections are in file order. Lines count from 1, and are 0 in sections that were never in a file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MlConfig {

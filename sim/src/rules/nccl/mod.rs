@@ -1,6 +1,7 @@
 //! NCCL's configuration: its environment variables, `nccl.conf`, and the CSV of a tuner plugin.
 
 mod conf;
+mod filter;
 mod names;
 #[cfg(test)]
 mod tests;
@@ -9,8 +10,9 @@ mod variables;
 mod version;
 
 pub use conf::read_conf;
+pub use filter::Filter;
 pub use names::{Algorithm, Function, PathClass};
-pub use variables::{Filter, Number, Variables};
+pub use variables::{Number, Variables};
 pub use version::Version;
 
 /// Every variable that NCCL reads starts with this.

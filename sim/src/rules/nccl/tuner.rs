@@ -53,22 +53,33 @@ pub struct Query {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules(pub Vec<Rule>);
 
+impl Rule {
+    /// Whether the first conditions hold for these values.
+    fn admits(&self, facts: &[u32]) -> bool {
+        self.conditions
+            .iter()
+            .zip(facts)
+            .all(|(&wanted, &fact)| wanted == ANY || u32::try_from(wanted) == Ok(fact))
+    }
+}
+
 impl Rules {
+    /// Drops the rules that no call on a communicator of this shape can match.
+    pub fn retain_for(&mut self, nodes: u32, ranks: u32) {
+        self.0.retain(|rule| rule.admits(&[nodes, ranks]));
+    }
+
     /// The first rule that matches and whose algorithm and protocol NCCL offers for the call.
     pub fn look_up(
         &self,
         query: Query,
         is_offered: impl Fn(Algorithm, GpuProtocol) -> bool,
     ) -> Option<&Rule> {
-        let facts = [query.nodes, query.ranks, query.pipelined_calls, query.registered.into()].map(i64::from);
+        let facts = [query.nodes, query.ranks, query.pipelined_calls, query.registered.into()];
         self.0.iter().find(|rule| {
             rule.function == query.function
                 && rule.bytes.contains(query.bytes)
-                && rule
-                    .conditions
-                    .iter()
-                    .zip(facts)
-                    .all(|(&wanted, fact)| wanted == ANY || fact == i64::from(wanted))
+                && rule.admits(&facts)
                 && is_offered(rule.algorithm, rule.protocol)
         })
     }

@@ -1,14 +1,13 @@
 //! The environment variables that steer NCCL, and what it makes of their values.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use collsim_models::c_numbers::{Base, split_number};
 use collsim_models::{Diagnostic, GpuProtocol, Result};
 use strum::{VariantArray, VariantNames};
 
-use super::{Algorithm, Function, PREFIX, PathClass, Version};
+use super::{Algorithm, Filter, PREFIX, PathClass, Version};
 
 /// The modelled variables that hold a whole number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumString, VariantNames)]
@@ -140,81 +139,6 @@ const UNMODELLED: [&str; 26] = [
     "TESTS_",
 ];
 
-/// What `NCCL_ALGO` or `NCCL_PROTO` leaves to choose from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Filter {
-    /// The assignment, to name it in reasons.
-    pub text: String,
-    /// By function, a bit for each name. `None` where the variable says nothing.
-    allowed: [Option<u8>; 5],
-}
-
-impl Filter {
-    /// `position` is that of an [`Algorithm`] or a protocol.
-    pub fn allows(&self, function: Function, position: usize) -> Option<bool> {
-        self.allowed[function as usize].map(|bits| bits >> position & 1 == 1)
-    }
-
-    /// Before 2.24 there is one list for all collectives, whose unknown names are skipped.
-    fn read(
-        name: &str,
-        value: &str,
-        choices: &[impl Display],
-        version: Version,
-    ) -> Result<(Filter, Option<Diagnostic>)> {
-        let mut filter = Filter { text: format!("{name}={value}"), allowed: [None; 5] };
-        let (is_strict, mut skipped) = (version.since(24, 0), None);
-        let entries = if is_strict {
-            value.split(';').filter(|entry| !entry.is_empty()).collect()
-        } else {
-            vec![value]
-        };
-        for (position, entry) in entries.into_iter().enumerate() {
-            let (functions, list) = match entry.split_once(':').filter(|_| is_strict) {
-                Some((function, list)) => {
-                    (find(function, Function::VARIANTS, name).map(|at| at..at + 1)?, list)
-                }
-                None if position == 0 => (0..Function::VARIANTS.len(), entry),
-                None => {
-                    return Err(Diagnostic::error(format!(
-                        "{name}: only the first entry may lack a collective, not `{entry}`"
-                    )));
-                }
-            };
-            let mut bits = 0;
-            for word in list.strip_prefix('^').unwrap_or(list).split(',').filter(|word| !word.is_empty()) {
-                match find(word, choices, name) {
-                    Ok(at) => bits |= 1 << at,
-                    Err(unknown) if is_strict => return Err(unknown),
-                    Err(unknown) => skipped = skipped.or(Some(unknown)),
-                }
-            }
-            filter.allowed[functions].fill(Some(if list.starts_with('^') { !bits } else { bits }));
-        }
-        let skipped = skipped.map(|unknown| {
-            let unknown = Diagnostic {
-                message: format!("{}, which NCCL {version} silently skips", unknown.message),
-                ..unknown
-            };
-            if value.contains(':') {
-                unknown.help("lists for single collectives need NCCL 2.24")
-            } else {
-                unknown
-            }
-        });
-        Ok((filter, skipped))
-    }
-}
-
-fn find(word: &str, choices: &[impl Display], variable: &str) -> Result<usize> {
-    let names: Vec<String> = choices.iter().map(ToString::to_string).collect();
-    names.iter().position(|name| name.eq_ignore_ascii_case(word)).ok_or_else(|| {
-        Diagnostic::error(format!("{variable} has the unknown name {word:?}"))
-            .help(format!("choose from {}, without blanks or quotes", names.join(", ")))
-            .suggest(word, names.iter().filter(|name| !word.to_lowercase().contains(&name.to_lowercase())))
-    })
-}
-
 /// The modelled variables that are set.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Variables {
@@ -263,8 +187,7 @@ impl Variables {
         let Some(short) = name.strip_prefix(PREFIX) else {
             let is_for_the_network =
                 ["FI_", "OFI_NCCL_", "UCX_", "SHARP_"].iter().any(|prefix| name.starts_with(prefix));
-            return Ok(is_for_the_network
-                .then(|| Diagnostic::warning(format!("{name} is not modelled, and is ignored"))));
+            return Ok(is_for_the_network.then(|| ignored(name)));
         };
         if let Some((_, series)) =
             LATE_COMERS.iter().find(|late| late.0 == short && !self.version.since(late.1, 0))
@@ -276,16 +199,11 @@ impl Variables {
         }
         let mut remark = None;
         match short {
-            "ALGO" | "PROTO" => {
-                let (slot, read) = match short {
-                    "ALGO" => {
-                        (&mut self.algorithms, Filter::read(name, value, Algorithm::VARIANTS, self.version)?)
-                    }
-                    _ => {
-                        (&mut self.protocols, Filter::read(name, value, GpuProtocol::VARIANTS, self.version)?)
-                    }
-                };
-                (*slot, remark) = (Some(read.0), read.1);
+            "ALGO" => {
+                (self.algorithms, remark) = Filter::read(name, value, Algorithm::VARIANTS, self.version)?
+            }
+            "PROTO" => {
+                (self.protocols, remark) = Filter::read(name, value, GpuProtocol::VARIANTS, self.version)?
             }
             "P2P_LEVEL" => (self.p2p_level, remark) = read_level(name, value),
             "NET_GDR_LEVEL" => (self.gdr_level, remark) = read_level(name, value),
@@ -352,12 +270,16 @@ fn read_nics(name: &str, value: &str) -> (Option<(bool, Vec<u32>)>, Option<Diagn
     }
 }
 
+fn ignored(name: &str) -> Diagnostic {
+    Diagnostic::warning(format!("{name} is not modelled, and is ignored"))
+}
+
 fn not_modelled(name: &str, short: &str) -> Diagnostic {
     let is_among = |beginnings: &[&str]| beginnings.iter().any(|beginning| short.starts_with(beginning));
     if is_among(&HARMLESS) {
         Diagnostic::note(format!("{name} does not change the time of a call"))
     } else if is_among(&UNMODELLED) {
-        Diagnostic::warning(format!("{name} is not modelled, and is ignored"))
+        ignored(name)
     } else {
         let modelled = Number::VARIANTS.iter().chain(&TEXTS).map(|short| format!("{PREFIX}{short}"));
         Diagnostic::warning(format!("{name} is not a known variable, and is ignored")).suggest(name, modelled)

@@ -6,7 +6,8 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use strum::VariantArray;
 
-use super::{Block, Choice, CollectiveRules, Distribution, Rule, TunedRules, algorithm_names};
+use super::names::names_of_id;
+use super::{Block, Choice, CollectiveRules, Distribution, Rule, TunedRules};
 use crate::rules::mca::value::enumeration;
 use crate::rules::{CollectiveId, Release, Span};
 
@@ -236,7 +237,7 @@ impl Reader<'_> {
 
     /// `None` disables the rule.
     fn algorithm(&mut self, rule: &Object, id: CollectiveId) -> Option<u32> {
-        let names = id.collective().map_or(&[][..], |collective| algorithm_names(collective, self.release));
+        let names = names_of_id(id, self.release);
         if names.is_empty() && rule.get("alg").is_some() {
             let fault = Diagnostic::error(format!(
                 "tuned has no {id}, and looking up an algorithm for it crashes Open MPI"

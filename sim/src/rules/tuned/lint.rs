@@ -5,18 +5,15 @@ use strum::VariantArray;
 
 use super::{Block, Distribution, Rule, Traits, TunedRules, algorithm_names};
 use crate::Collective::{self, *};
-use crate::rules::{Release, Span};
+use crate::rules::{CollectiveId, Release, Span};
 
 impl TunedRules {
     pub fn lint(&self, release: Release) -> Vec<Diagnostic> {
         let mut found = Vec::new();
+        let in_force: Vec<_> = CollectiveId::all().map(|id| self.in_force(id)).collect();
         for rules in &self.collectives {
             let id = rules.id;
-            let last = self
-                .collectives
-                .iter()
-                .rfind(|later| later.id == id)
-                .filter(|&last| !std::ptr::eq(last, rules));
+            let last = in_force[usize::from(id.number())].filter(|&last| !std::ptr::eq(last, rules));
             let mut unused = |cause: String| found.push(Diagnostic::warning(cause).at_line(rules.line));
             match (
                 id.collective().filter(|&collective| !algorithm_names(collective, release).is_empty()),

@@ -4,7 +4,8 @@ use collsim_models::Diagnostic;
 use collsim_models::c_numbers::Base;
 
 use super::classic::{VERSION_PREFIX, close_ranges, unstated_requests};
-use super::{Block, Choice, CollectiveRules, Distribution, Rule, TunedRules, algorithm_names};
+use super::names::names_of_id;
+use super::{Block, Choice, CollectiveRules, Distribution, Rule, TunedRules};
 use crate::rules::outline::{Entry, Grammar, Outline, outline};
 use crate::rules::words::{Word, words};
 use crate::rules::{CollectiveId, Release, Span};
@@ -124,9 +125,7 @@ impl Reader<'_> {
     }
 
     fn algorithm(&mut self, word: Word, id: Option<CollectiveId>) -> Option<u32> {
-        let names = id
-            .and_then(CollectiveId::collective)
-            .map_or(&[][..], |collective| algorithm_names(collective, self.release));
+        let names = id.map_or(&[][..], |id| names_of_id(id, self.release));
         let Some(number) = names.iter().position(|name| name.eq_ignore_ascii_case(word.text)) else {
             return self.int(word, COLUMNS[1]);
         };

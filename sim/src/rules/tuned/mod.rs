@@ -8,6 +8,7 @@ mod json;
 mod lint;
 mod meant;
 mod names;
+mod port;
 mod write;
 
 pub use names::{Traits, algorithm_name, algorithm_names};
@@ -18,6 +19,10 @@ pub use json::is_json;
 
 use super::{CollectiveId, Reading, Release, Span};
 use crate::Collective;
+
+/// The parameter that names the file, and the one without which neither it nor a forced algorithm counts.
+pub const FILE_PARAMETER: &str = "coll_tuned_dynamic_rules_filename";
+pub const SWITCH_PARAMETER: &str = "coll_tuned_use_dynamic_rules";
 
 /// Everything is in file order. Lines count from 1, and are 0 in rules that were never in a file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -114,10 +119,14 @@ impl TunedRules {
         lines
     }
 
-    /// The block that a communicator gets when it is created. A repeated collective replaces the earlier one.
+    /// A repeated collective replaces the earlier one.
+    fn in_force(&self, id: CollectiveId) -> Option<&CollectiveRules> {
+        self.collectives.iter().rfind(|rules| rules.id == id)
+    }
+
+    /// The block that a communicator gets when it is created.
     pub fn block(&self, collective: Collective, ranks: u64, distribution: Distribution) -> Option<&Block> {
-        let blocks =
-            &self.collectives.iter().rfind(|rules| rules.id.collective() == Some(collective))?.blocks;
+        let blocks = &self.in_force(CollectiveId::of(collective)?)?.blocks;
         blocks.iter().find(|block| block.ranks_on(distribution).contains(ranks))
     }
 

@@ -1,7 +1,7 @@
 //! The names and ids of tuned's algorithms.
 
 use crate::Collective;
-use crate::rules::Release;
+use crate::rules::{CollectiveId, Release};
 
 /// A collective's algorithms, indexed by id: `ignore` first. Empty if tuned lacks the collective.
 #[inline]
@@ -34,6 +34,10 @@ pub fn algorithm_names(collective: Collective, release: Release) -> &'static [&'
     };
     let lacking = usize::from(release.major < 5) * added_in_5 + usize::from(release.major < 6) * added_in_6;
     &names[..names.len() - lacking]
+}
+
+pub(super) fn names_of_id(id: CollectiveId, release: Release) -> &'static [&'static str] {
+    id.collective().map_or(&[], |collective| algorithm_names(collective, release))
 }
 
 #[inline]

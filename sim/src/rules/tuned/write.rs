@@ -1,6 +1,4 @@
-//! Writes tuned files in each format, and carries rules from one release to another.
-
-use collsim_models::Diagnostic;
+//! Writes tuned files in each format.
 
 use super::classic::VERSION_PREFIX;
 use super::json::COMMENT_KEY;
@@ -37,36 +35,13 @@ impl TunedRules {
     /// A file in which `release` finds the same choice for every call, headed by `title` as a comment.
     /// Ranges may overlap and leave gaps: the first match wins, and a gap keeps the fixed decision.
     pub fn write(&self, release: Release, syntax: Syntax, title: &str) -> Written {
-        let last = |id| self.collectives.iter().rfind(|rules: &&CollectiveRules| rules.id == id);
-        let collectives: Vec<_> = CollectiveId::all().filter_map(last).collect();
+        let collectives: Vec<_> = CollectiveId::all().filter_map(|id| self.in_force(id)).collect();
         let mut writer = Writer { release, syntax, out: Written::default() };
         match syntax {
             Syntax::Json => writer.json(&collectives, title),
             Syntax::Classic | Syntax::Version2 => writer.classic(&collectives, title),
         }
         writer.out
-    }
-
-    /// Changes rules that `from` reads so that they do the same under `to`, and names those that cannot.
-    pub fn port(&mut self, from: Release, to: Release) -> Vec<Diagnostic> {
-        let mut found = Vec::new();
-        for rules in &mut self.collectives {
-            let Some(collective) = rules.id.collective() else { continue };
-            for Rule { choice, line, .. } in rules.blocks.iter_mut().flat_map(|block| &mut block.rules) {
-                let is_radix = |release| Traits::of(collective, choice.algorithm, release).fanout_is_radix;
-                let remains = algorithm_name(collective, choice.algorithm, to).is_some();
-                match (is_radix(from), is_radix(to)) {
-                    (false, true) => choice.fanout = 2,
-                    (true, false) if remains && choice.fanout != 2 => {
-                        let message =
-                            format!("the radix {} is lost: in Open MPI {to} it is always 2", choice.fanout);
-                        found.push(Diagnostic::warning(message).at_line(*line));
-                    }
-                    _ => {}
-                }
-            }
-        }
-        found
     }
 }
 

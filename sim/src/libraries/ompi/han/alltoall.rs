@@ -8,8 +8,8 @@ use collsim_models::Transport;
 use rustc_hash::FxHashMap;
 
 use super::super::stack::Turn;
-use super::Plan;
 use super::config::Config;
+use super::hierarchy::Plan;
 use crate::Collective::{Allgather, Allreduce, Alltoall, Alltoallv};
 use crate::algorithms::{Empties, alltoall};
 use crate::comm::{Buf, Call, Collectives, Comm, Offsets, Rank};

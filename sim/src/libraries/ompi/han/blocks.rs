@@ -2,26 +2,14 @@
 //! order, the rank that holds them all reorders them.
 
 use super::super::stack::{Pick, Turn, run};
-use super::Plan;
+use super::hierarchy::Plan;
 use super::whole::overlap;
 use crate::Collective::{Allgather, Gather, Scatter};
-use crate::algorithms::rearrange;
-use crate::comm::{Buf, Call, Comm, HazardKind, Task};
+use crate::algorithms::{rearrange, times};
+use crate::comm::{Call, Comm, HazardKind, Task};
 
 /// 6.0's `simple` allgather changes course once a node's blocks fill more fragments than this.
 const FEW_FRAGMENTS: u64 = 4;
-
-fn times(block: Buf, blocks: u32) -> Buf {
-    Buf { count: block.count * u64::from(blocks), ..block }
-}
-
-/// Each block's place in `travelling`, with its place in `ordered`.
-fn places(comm: &Comm, plan: Plan, travelling: Buf, ordered: Buf) -> impl Iterator<Item = (Buf, Buf)> {
-    let (travelling, ordered) = (travelling.split_evenly(comm.size()), ordered.split_evenly(comm.size()));
-    (0..)
-        .zip(plan.hierarchy.travel_order())
-        .map(move |(position, rank)| (travelling.block(position), ordered.block(rank)))
-}
 
 /// How a release's gather loses data at the root.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,7 +66,7 @@ async fn gather(comm: &Comm<'_>, call: &Call<'_>, plan: Plan<'_, '_>, loss: Loss
             if loss == Loss::ReordersBackwards { (place, arrived) } else { (arrived, place) }
         };
         let (from, to) = direct((all, call.recv));
-        rearrange(comm, from, to, places(comm, plan, all, call.recv).map(direct)).await;
+        rearrange(comm, from, to, plan.places(all, call.recv.split_evenly(comm.size())).map(direct)).await;
     }
 }
 
@@ -87,7 +75,8 @@ async fn scatter(comm: &Comm<'_>, call: &Call<'_>, plan: Plan<'_, '_>) {
     let (of_node, spare) = (comm.scratch(times(call.recv, levels.low.comm.size())), comm.scratch(call.send));
     let all = if plan.hierarchy.is_consecutive { call.send } else { *spare };
     if comm.rank() == call.root && all != call.send {
-        let moves = places(comm, plan, all, call.send).map(|(place, block)| (block, place));
+        let moves =
+            plan.places(all, call.send.split_evenly(comm.size())).map(|(place, block)| (block, place));
         rearrange(comm, call.send, all, moves).await;
     }
     if let Some(up) = &levels.up {
@@ -131,7 +120,7 @@ async fn allgather(comm: &Comm<'_>, call: &Call<'_>, plan: Plan<'_, '_>, gathers
     if let Some(up) = &levels.up {
         up.call(Call::new(Allgather, of_node, all)).await;
         if all != call.recv {
-            rearrange(comm, all, call.recv, places(comm, plan, all, call.recv)).await;
+            rearrange(comm, all, call.recv, plan.places(all, call.recv.split_evenly(comm.size()))).await;
         }
     }
     levels.low.call(Call::bcast(call.recv, 0)).await;

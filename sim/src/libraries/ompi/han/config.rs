@@ -6,8 +6,9 @@ use super::super::parameters::{Parameters, RuleFile, Setting};
 use super::super::stack::COLLECTIVES;
 use super::hierarchy::{LOW_PREFERENCES, UP_PREFERENCES};
 use crate::Collective::{self, *};
-use crate::rules::CollectiveId;
-use crate::rules::han::{Algorithm, Component, HanRules, Level, has_rules_for};
+use crate::rules::han::{
+    Algorithm, Component, FILE_PARAMETER, HanRules, Level, SWITCH_PARAMETER, has_rules_for,
+};
 use crate::rules::mca::value;
 
 pub struct Config {
@@ -38,12 +39,12 @@ pub struct Choices {
 impl Config {
     pub fn register(parameters: &mut Parameters) -> Config {
         parameters.harmless("coll_han_", &["verbose", "dump_dynamic_rules", "max_dynamic_errors"]);
-        let uses_file = parameters.switch("coll_han_use_dynamic_file_rules", false);
+        let uses_file = parameters.switch(SWITCH_PARAMETER, false);
         let mut config = Config {
             collectives: Default::default(),
             file: parameters.rule_file(
                 &uses_file,
-                "coll_han_dynamic_rules_filename",
+                FILE_PARAMETER,
                 |preloaded| preloaded.han.take(),
                 HanRules::read,
                 HanRules::lint,
@@ -56,7 +57,7 @@ impl Config {
             keeps_buffers: false,
             fragment_bytes: 0,
         };
-        for collective in CollectiveId::all().filter_map(CollectiveId::collective) {
+        for &collective in Collective::MPI {
             if has_rules_for(collective, parameters.release) {
                 config.collectives[collective as usize] = Some(Choices::register(parameters, collective));
             }

@@ -6,7 +6,7 @@ use collsim_models::{Placement, Rank};
 
 use super::super::quirks::Quirks;
 use super::super::stack::{Site, Stack};
-use crate::comm::{Call, Collectives, Comm, Group, Task};
+use crate::comm::{Blocks, Buf, Call, Collectives, Comm, Group, Task};
 use crate::rules::han::Level;
 
 /// What `_low_module` and `_up_module` choose from.
@@ -89,7 +89,7 @@ impl<'a> Hierarchy<'a> {
         self.world.cluster.placement()
     }
 
-    pub fn levels<'c>(&'c self, comm: &Comm<'c>, set: Set, root: Rank) -> Levels<'c> {
+    fn levels<'c>(&'c self, comm: &Comm<'c>, set: Set, root: Rank) -> Levels<'c> {
         let (placement, rank) = (self.placement(), comm.rank());
         let (low_rank, low_root) = (placement.local_rank(rank), placement.local_rank(root));
         let low = comm.within(&self.nodes[placement.node_of(rank) as usize], low_rank);
@@ -140,5 +140,27 @@ impl<'a> Hierarchy<'a> {
         (0..)
             .zip(self.rails[low_root].world_ranks())
             .all(|(up_rank, rank)| self.node_at(up_rank)[low_root] == self.world.cluster.own_rank(rank))
+    }
+}
+
+/// The communicators that an algorithm of HAN works on.
+#[derive(Clone, Copy)]
+pub struct Plan<'a, 'h> {
+    pub hierarchy: &'a Hierarchy<'h>,
+    pub set: Set,
+}
+
+impl<'a> Plan<'a, '_> {
+    pub fn levels(self, comm: &Comm<'a>, root: Rank) -> Levels<'a> {
+        self.hierarchy.levels(comm, self.set, root)
+    }
+
+    /// Each block's place in `travelling`, with its place in `ordered`.
+    pub fn places(self, travelling: Buf, ordered: Blocks) -> impl Iterator<Item = (Buf, Buf)> {
+        self.hierarchy.travel_order().scan(travelling, move |rest, rank| {
+            let place;
+            (place, *rest) = rest.split_at(ordered.block(rank).count);
+            Some((place, ordered.block(rank)))
+        })
     }
 }

@@ -3,6 +3,7 @@
 mod alltoall;
 mod blocks;
 mod config;
+mod dispatch;
 mod hierarchy;
 mod vectors;
 mod whole;
@@ -18,11 +19,10 @@ use self::config::{Choices, Config};
 use self::hierarchy::{Hierarchy, Set};
 use super::parameters::{Parameters, Setting};
 use super::segment_length;
-use super::stack::{self, Module, Pick, Site, Turn, run};
+use super::stack::{self, Module, Pick, Site, Turn};
 use crate::Collective::{self, *};
 use crate::Operation;
-use crate::comm::{Buf, Call, Comm, HazardKind, Rank, Space, Task};
-use crate::rules::CollectiveId;
+use crate::comm::{Buf, Call, HazardKind, Space, Task};
 use crate::rules::han::{Algorithm, Component, Level, Rule};
 
 pub fn register(parameters: &mut Parameters) -> Box<dyn stack::Component> {
@@ -246,7 +246,13 @@ impl<'h> Han<'h> {
             Some([low, up]) => Set::Fixed { low, up },
             None => Set::Ruled,
         };
-        self.start(turn, pick, set, segment_bytes.map(|bytes| segment_length(bytes.value, turn.call.send)))
+        dispatch::start(
+            self,
+            turn,
+            pick,
+            set,
+            segment_bytes.map(|bytes| segment_length(bytes.value, turn.call.send)),
+        )
     }
 
     /// What keeps HAN from this one call.
@@ -290,7 +296,7 @@ impl<'h> Han<'h> {
         let is_total = unfit == Unfit::OnePerNode
             || ((collective, pick.algorithm) == (Scatter, "simple") && quirks.han_scatter_withdraws_all());
         let affected = |&other: &Collective| is_total || (other == collective && turn.is_top_for(other));
-        for other in CollectiveId::all().filter_map(CollectiveId::collective).filter(affected) {
+        for other in Collective::MPI.iter().copied().filter(affected) {
             self.site.withdrawals.withdraw(turn.comm.rank(), other);
         }
         turn.fall_back(&|| withdrawn(unfit))
@@ -298,74 +304,5 @@ impl<'h> Han<'h> {
 
     fn hierarchy(&self) -> &Hierarchy<'h> {
         self.hierarchy.get_or_init(|| Hierarchy::new(self.site.clone()))
-    }
-
-    /// `segment` is `None` for the algorithms without a pipeline.
-    fn start<'a>(&'a self, turn: Turn<'a, '_>, pick: Pick, set: Set, segment: Option<u64>) -> Task<'a> {
-        let (Turn { call, .. }, quirks) = (turn, turn.quirks());
-        let plan = Plan { hierarchy: self.hierarchy(), set };
-        let segments = call.send.segments(segment.unwrap_or(0));
-        let misplaces = match call.collective {
-            Allreduce => quirks.han_allreduce_misplaces_segments() && segments.count() > 1,
-            Reduce => {
-                quirks.han_reduce_misplaces_segments()
-                    && segments.count() > 1
-                    && turn.comm.rank() == call.root
-            }
-            _ => false,
-        };
-        if misplaces && call.in_place() {
-            return turn.fail(
-                pick,
-                HazardKind::Crash,
-                "this release takes MPI_IN_PLACE for an address from the second segment on",
-            );
-        }
-        match (call.collective, segment) {
-            (Barrier, _) => run!(turn, pick, |comm, _| whole::barrier(comm, plan)),
-            (Bcast, _) => run!(turn, pick, |comm, call| whole::bcast(comm, call, plan, segment.unwrap_or(0))),
-            (Reduce, None) => run!(turn, pick, |comm, call| whole::reduce(comm, call, plan)),
-            (Reduce, Some(segment)) => {
-                run!(turn, pick, |comm, call| whole::pipelined_reduce(comm, call, plan, segment))
-            }
-            (Allreduce, None) => run!(turn, pick, |comm, call| whole::allreduce(comm, call, plan)),
-            (Allreduce, Some(segment)) => {
-                if misplaces && !call.send.count.is_multiple_of(segment) {
-                    let cause = "this release broadcasts the short last segment at full length, past the end of the buffer";
-                    turn.warn(pick, HazardKind::Overrun, cause);
-                }
-                run!(turn, pick, |comm, call| whole::pipelined_allreduce(
-                    comm, call, plan, segment, misplaces
-                ))
-            }
-            (Allgather, _) => {
-                let fragment_bytes = if pick.algorithm == "simple" { self.config.fragment_bytes } else { 0 };
-                blocks::start_allgather(turn, pick, plan, fragment_bytes)
-            }
-            (Gather | Scatter, _) => blocks::start_rooted(turn, pick, plan),
-            (Gatherv, _) => run!(turn, pick, |comm, call| vectors::gatherv(comm, call, plan)),
-            (Scatterv, _) => run!(turn, pick, |comm, call| vectors::scatterv(comm, call, plan)),
-            (Alltoallv, _) if self.config.pack_bytes < 16 => {
-                turn.fail(pick, HazardKind::Error, "coll_han_packbuf_bytes is below 16")
-            }
-            (Alltoallv, _) => {
-                let kept = turn.kept();
-                run!(turn, pick, |comm, _| alltoall::smsc_vector(comm, kept, plan, self.config, &self.board))
-            }
-            _ => run!(turn, pick, |comm, call| alltoall::smsc(comm, call, plan, self.config)),
-        }
-    }
-}
-
-/// The communicators that an algorithm of HAN works on.
-#[derive(Clone, Copy)]
-struct Plan<'a, 'h> {
-    hierarchy: &'a Hierarchy<'h>,
-    set: Set,
-}
-
-impl<'a> Plan<'a, '_> {
-    fn levels(self, comm: &Comm<'a>, root: Rank) -> hierarchy::Levels<'a> {
-        self.hierarchy.levels(comm, self.set, root)
     }
 }

@@ -1,7 +1,6 @@
 //! HAN's gatherv and scatterv, from 6.0.
 
-use super::Plan;
-use super::hierarchy::Levels;
+use super::hierarchy::{Levels, Plan};
 use super::whole::overlap;
 use crate::Collective::{Gather, Gatherv, Scatterv};
 use crate::algorithms::rearrange;
@@ -34,15 +33,6 @@ impl Cuts {
     }
 }
 
-/// Each block's place in `travelling`, with its place in `ordered`.
-fn places(plan: Plan, travelling: Buf, ordered: Blocks) -> impl Iterator<Item = (Buf, Buf)> {
-    plan.hierarchy.travel_order().scan(travelling, move |rest, rank| {
-        let place;
-        (place, *rest) = rest.split_at(ordered.block(rank).count);
-        Some((place, ordered.block(rank)))
-    })
-}
-
 /// Only the root knows the counts, so the other leaders must ask their ranks.
 async fn gather_counts(comm: &Comm<'_>, call: &Call<'_>, plan: Plan<'_, '_>, levels: &Levels<'_>) {
     if plan.hierarchy.up_rank(comm.rank()) != plan.hierarchy.up_rank(call.root) {
@@ -68,7 +58,7 @@ pub async fn gatherv(comm: &Comm<'_>, call: &Call<'_>, plan: Plan<'_, '_>) {
         up.call(step(of_node, all, levels.up_root, &cuts.up)).await;
     }
     if is_root && all != call.recv {
-        rearrange(comm, all, call.recv, places(plan, all, blocks)).await;
+        rearrange(comm, all, call.recv, plan.places(all, blocks)).await;
     }
 }
 
@@ -83,7 +73,7 @@ pub async fn scatterv(comm: &Comm<'_>, call: &Call<'_>, plan: Plan<'_, '_>) {
     let step =
         |send, recv, root, offsets| Call { root, offsets: Some(offsets), ..Call::new(Scatterv, send, recv) };
     if is_root && all != call.send {
-        rearrange(comm, call.send, all, places(plan, all, blocks).map(|(place, block)| (block, place))).await;
+        rearrange(comm, call.send, all, plan.places(all, blocks).map(|(place, block)| (block, place))).await;
     }
     gather_counts(comm, call, plan, &levels).await;
     let mut between = levels.up.as_ref().map(|up| up.start(0, step(all, of_node, levels.up_root, &cuts.up)));

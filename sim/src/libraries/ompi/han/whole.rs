@@ -2,7 +2,7 @@
 
 use std::future::Future;
 
-use super::Plan;
+use super::hierarchy::Plan;
 use crate::Collective::{Allreduce, Reduce};
 use crate::comm::{Call, Comm, Task};
 

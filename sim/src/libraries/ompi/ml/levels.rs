@@ -5,7 +5,7 @@ use collsim_models::{Cluster, Diagnostic, Rank, Transport};
 use super::super::parameters::{Parameters, Setting};
 use crate::algorithms::Shape;
 use crate::algorithms::ml::{Bcol, Explained, Hierarchy, LargeBcast, Subgrouping};
-use crate::rules::ml::Hierarchy as Kind;
+use crate::rules::ml::{Hierarchy as Kind, OFFLOAD_IS_GONE};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Subgroup {
@@ -159,9 +159,7 @@ impl Levels {
         // 1.10 was shipped without ibnet and iboffload, so they take part only if they are asked for.
         let (default_subgroups, default_bcols) =
             if subgroups.value.contains("ibnet") || bcols.value.contains("iboffload") {
-                parameters.report(Diagnostic::note(
-                    "iboffload is not part of Open MPI 1.10; it is simulated as in the coll/ml of 2012",
-                ));
+                parameters.report(Diagnostic::note(OFFLOAD_IS_GONE));
                 ("basesmsocket,basesmuma,ibnet,p2p", "basesmuma,basesmuma,iboffload,ptpcoll")
             } else {
                 ("basesmsocket,basesmuma,p2p", "basesmuma,basesmuma,ptpcoll")

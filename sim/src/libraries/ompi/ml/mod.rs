@@ -10,12 +10,8 @@ use self::module::MlModule;
 use super::parameters::{Parameters, Setting};
 use super::stack::{Component, Module, Site};
 use crate::Collective::{self, *};
-use crate::rules::ml::{Algorithm, BCAST_KINDS, Hierarchy, MlConfig, Size, is_built};
+use crate::rules::ml::{Algorithm, BCAST_KINDS, FILE_PARAMETER, Hierarchy, MlConfig, Size, is_built};
 use crate::rules::{Reading, has_errors};
-
-pub const CONFIG_FILE: &str = "coll_ml_config_file";
-/// What `--ml-config` sets `coll_ml_priority` to: above every component that it competes with.
-pub const PRIORITY_WHEN_CONFIGURED: &str = "90";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fragmentation {
@@ -91,7 +87,7 @@ pub fn register(parameters: &mut Parameters) -> Box<dyn Component> {
 
 /// The name of the configuration, and its content if coll/ml can work with it.
 fn read_config(parameters: &mut Parameters, bcast_kind: usize) -> (String, Option<MlConfig>) {
-    let path = parameters.text(CONFIG_FILE).value;
+    let path = parameters.text(FILE_PARAMETER).value;
     if let Some(config) = parameters.preloaded.ml.take() {
         return (path, Some(config));
     }

@@ -1,7 +1,6 @@
 //! coll/ml on a communicator: small or large, fragments, and which schedule runs.
 
 use collsim_models::{Buffers, Cluster, Transport};
-use strum::VariantArray;
 
 use super::super::stack::{COLLECTIVES, Module, Pick, Turn};
 use super::{Binding, Fragmentation, Ml};
@@ -45,7 +44,7 @@ impl From<Binding> for Plan {
 impl<'a> MlModule<'a> {
     pub fn new(ml: &'a Ml, config: &MlConfig, cluster: &Cluster) -> MlModule<'a> {
         let plans = std::array::from_fn(|number| {
-            let plan = |size| ml.binding(config, Collective::VARIANTS[number], size).map(Plan::from);
+            let plan = |size| ml.binding(config, Collective::MPI[number], size).map(Plan::from);
             Some([plan(Size::Small)?, plan(Size::Large)?])
         });
         let mut module = MlModule { ml, plans, hierarchies: Default::default(), failure: None };

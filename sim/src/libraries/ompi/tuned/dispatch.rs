@@ -19,7 +19,7 @@ pub fn start<'a>(
     reason: &dyn Fn() -> String,
 ) -> Task<'a> {
     let algorithm =
-        algorithm_name(turn.call.collective, choice.algorithm, turn.quirks().0).unwrap_or("unknown");
+        algorithm_name(turn.call.collective, choice.algorithm, turn.release()).unwrap_or("unknown");
     if let Some(cause) = error(&turn, choice.algorithm) {
         return turn.fail(Pick { algorithm, bytes, reason }, HazardKind::Error, &cause);
     }
@@ -28,7 +28,7 @@ pub fn start<'a>(
         return start(tuned, turn, Choice { algorithm: id, fanout: 2, ..choice }, bytes, &reason);
     }
     let pick = Pick { algorithm, bytes, reason };
-    let traits = Traits::of(turn.call.collective, choice.algorithm, turn.quirks().0);
+    let traits = Traits::of(turn.call.collective, choice.algorithm, turn.release());
     // The trees put a child's data on the left, which is right for rank 0 under rank 1.
     if traits.needs_commutativity
         && (turn.call.collective, turn.comm.size(), turn.call.root) != (Reduce, 2, 1)
@@ -54,7 +54,7 @@ pub fn start<'a>(
 
 /// Why the call returns an error with this algorithm, if it does.
 pub fn error(turn: &Turn, id: u32) -> Option<String> {
-    let (collective, release) = (turn.call.collective, turn.quirks().0);
+    let (collective, release) = (turn.call.collective, turn.release());
     if algorithm_name(collective, id, release).is_none() {
         return Some(format!("there is no algorithm {id}, so the call returns MPI_ERR_ARG"));
     }
@@ -65,7 +65,7 @@ pub fn error(turn: &Turn, id: u32) -> Option<String> {
 
 /// Whether the algorithm gives way to the linear one.
 pub fn stands_in_linear(turn: &Turn, id: u32) -> bool {
-    let algorithm = algorithm_name(turn.call.collective, id, turn.quirks().0).unwrap_or_default();
+    let algorithm = algorithm_name(turn.call.collective, id, turn.release()).unwrap_or_default();
     matches!(stand_in(turn, algorithm, Choice { algorithm: id, ..Choice::default() }), Some((1, _)))
 }
 

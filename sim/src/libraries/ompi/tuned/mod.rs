@@ -10,9 +10,11 @@ use super::stack::{COLLECTIVES, Component, Module, Outlook, Site, Turn};
 use crate::Collective::{self, *};
 use crate::Operation;
 use crate::comm::Task;
-use crate::rules::han::Level;
-use crate::rules::tuned::{Block, Choice, Distribution, Rule, Traits, TunedRules, algorithm_names};
-use crate::rules::{CollectiveId, Span};
+use crate::rules::Span;
+use crate::rules::han::{self, Level};
+use crate::rules::tuned::{
+    Block, Choice, Distribution, FILE_PARAMETER, Rule, SWITCH_PARAMETER, Traits, TunedRules, algorithm_names,
+};
 
 struct Tuned {
     /// By collective; only those that are in force.
@@ -31,17 +33,19 @@ struct Forced {
 
 pub fn register(parameters: &mut Parameters) -> Box<dyn Component> {
     parameters.harmless("coll_tuned_", &["verbose"]);
-    let unused =
-        ["alltoall_small_msg", "alltoall_intermediate_msg", "alltoall_large_msg", "alltoall_min_procs"];
-    let unused =
-        [&unused[..], &["scatter_intermediate_msg", "scatter_large_msg", "scatter_min_procs"]].concat();
-    parameters.inert("coll_tuned_", &unused, "no decision uses it");
-    let is_dynamic = parameters.switch("coll_tuned_use_dynamic_rules", false);
+    let unused = "no decision uses it";
+    parameters.inert(
+        "coll_tuned_alltoall_",
+        &["small_msg", "intermediate_msg", "large_msg", "min_procs"],
+        unused,
+    );
+    parameters.inert("coll_tuned_scatter_", &["intermediate_msg", "large_msg", "min_procs"], unused);
+    let is_dynamic = parameters.switch(SWITCH_PARAMETER, false);
     let mut tuned = Tuned {
         forced: Default::default(),
         file: parameters.rule_file(
             &is_dynamic,
-            "coll_tuned_dynamic_rules_filename",
+            FILE_PARAMETER,
             |preloaded| preloaded.tuned.take(),
             TunedRules::read,
             TunedRules::lint,
@@ -52,7 +56,7 @@ pub fn register(parameters: &mut Parameters) -> Box<dyn Component> {
     };
     let fanouts =
         ["tree", "chain"].map(|kind| parameters.amount(format!("coll_tuned_init_{kind}_fanout"), 4).value);
-    for collective in CollectiveId::all().filter_map(CollectiveId::collective) {
+    for &collective in Collective::MPI {
         if !algorithm_names(collective, parameters.release).is_empty() {
             tuned.forced[collective as usize] =
                 Forced::register(parameters, collective, &is_dynamic, fanouts);
@@ -119,8 +123,7 @@ impl Component for Tuned {
             _ => Distribution::Any,
         };
         let blocks = std::array::from_fn(|index| {
-            let collective = CollectiveId::from_number(index as i64)?.collective()?;
-            self.file.as_ref()?.rules.block(collective, site.size.into(), distribution)
+            self.file.as_ref()?.rules.block(Collective::MPI[index], site.size.into(), distribution)
         });
         Some(Box::new(Deciding { tuned: self, blocks, table: fixed::Table::for_ranks(site.size) }))
     }
@@ -139,7 +142,8 @@ enum Ground<'a> {
     Forced(&'a Forced),
     Rule(&'a str, &'a Rule),
     Fixed(&'static fixed::Row),
-    Last,
+    /// Scan and exscan have no fixed decision.
+    Default,
 }
 
 impl fmt::Display for Ground<'_> {
@@ -157,7 +161,7 @@ impl fmt::Display for Ground<'_> {
             Ground::Fixed(row) => {
                 write!(f, "fixed decision for {} ranks and {} bytes", range(row.ranks), range(row.bytes))
             }
-            Ground::Last => f.write_str("no rule applies, and there is no fixed decision"),
+            Ground::Default => f.write_str("no rule applies, and there is no fixed decision"),
         }
     }
 }
@@ -185,7 +189,7 @@ impl Deciding<'_> {
         let forced = forced.map(|forced| (forced.choice, Ground::Forced(forced), fixed_bytes));
         let ruled = self.blocks[collective as usize].and_then(|block| {
             let rule = block.find(file_bytes).filter(|rule| rule.choice.algorithm != 0)?;
-            let inherits_window = turn.quirks().0.dialect().tuned_version_2;
+            let inherits_window = turn.release().dialect().tuned_version_2;
             let max_requests = rule.choice.max_requests.or(inherits_window.then_some(tuned.alltoall_window));
             Some((
                 Choice { max_requests, ..rule.choice },
@@ -203,18 +207,17 @@ impl Deciding<'_> {
                 segment_bytes: 0,
                 max_requests: (collective == Alltoall).then_some(tuned.alltoall_window),
             };
-            (choice, row.map_or(Ground::Last, Ground::Fixed), fixed_bytes)
+            (choice, row.map_or(Ground::Default, Ground::Fixed), fixed_bytes)
         })
     }
 }
 
 impl Module for Deciding<'_> {
     fn provides(&self, Operation { collective, nonblocking }: Operation) -> bool {
-        match collective {
-            Alltoallw | Gatherv | Scatterv => false,
-            Exscan | Scan => !nonblocking && self.is_dynamic(collective),
-            _ => !nonblocking,
-        }
+        let needs_a_choice = matches!(collective, Exscan | Scan);
+        !nonblocking
+            && han::Component::Tuned.has(collective)
+            && (!needs_a_choice || self.is_dynamic(collective))
     }
 
     fn foresee(&self, turn: &Turn) -> Outlook {
