@@ -13,6 +13,7 @@ mod reports;
 mod robustness;
 mod rules;
 mod simulation;
+mod stored_files;
 mod tune;
 mod tune_quality;
 mod tune_real_mpi;
