@@ -118,14 +118,9 @@ impl Survey {
     /// What is looked at, in a sentence.
     pub fn scope(&self) -> String {
         let Scenario { nodes, ppn, sizes, .. } = &self.sweep.setups[0].scenario;
-        let listed =
-            |List(numbers): &List<u32>| numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
         let sizes = sizes.iter().flat_map(List::sizes);
         let (first, last) = (sizes.clone().min().unwrap_or_default(), sizes.max().unwrap_or_default());
-        let jobs = nodes
-            .iter()
-            .zip(ppn)
-            .map(|(nodes, ppn)| format!(" with --nodes {} --ppn {}", listed(nodes), listed(ppn)));
+        let jobs = nodes.iter().zip(ppn).map(|(nodes, ppn)| format!(" with --nodes {nodes} --ppn {ppn}"));
         let labels: Vec<_> = self.sweep.setups.iter().map(label).collect();
         format!("{}, from {first} to {last}{}", labels.join(" against "), jobs.collect::<String>())
     }
