@@ -163,6 +163,9 @@ struct CallFlags {
     /// Whose meaning of size and time applies [default: nccl-tests for NCCL, else completion]
     #[arg(long, value_name = "completion|osu|imb|nccl-tests|..")]
     benchmark: Option<Named<Benchmark>>,
+    /// Calls that nccl-tests makes back to back, as its -n [default: 20]
+    #[arg(long, value_name = "N")]
+    calls: Option<NonZeroU32>,
     /// Seed of all that is random [default: 0]
     #[arg(long, value_name = "S")]
     seed: Option<u64>,
@@ -179,6 +182,7 @@ impl CallFlags {
             non_commutative: self.non_commutative.then_some(true),
             in_place: self.in_place.then_some(true),
             benchmark: self.benchmark,
+            calls: self.calls,
             seed: self.seed,
             ..Scenario::default()
         }

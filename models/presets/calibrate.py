@@ -6,6 +6,7 @@ plots. Build collsim again afterwards, since it embeds the presets.
 """
 import argparse
 import csv
+import functools
 import re
 import shutil
 import statistics
@@ -90,6 +91,13 @@ def points(data: Path) -> Iterator[dict[str, str]]:
             }
 
 
+@functools.cache
+def calls(log: Path) -> str:
+    """The scenario key for the calls that a log of nccl-tests timed at once, if it states them."""
+    stated = log.is_file() and re.search(r"warmup iters: *\d+ iters: *(\d+)", log.read_text(errors="replace"))
+    return f"calls: {stated[1]}" if stated and stated[1] != "20" else ""
+
+
 def measurements(data: Path) -> dict[str, Systems]:
     """Rows of collsim's measurements CSV, by preset and system."""
     presets = defaultdict(lambda: defaultdict(list))
@@ -105,7 +113,8 @@ def measurements(data: Path) -> dict[str, Systems]:
             "benchmark": "completion" if row["benchmark"] in ("pico", "gpu-loop") else row["benchmark"],
             "library": ran[0], "collective": row["collective"], "nodes": row["nodes"], "ppn": row["ranks_per_node"],
             "map_by": "node" if "cyclic" in row["placement"] else "core", "buffers": row["buffers"],
-            "datatype": "int32" if pico else "", "settings": " ".join(ran[1]), "bytes": size, "time_us": row["time_us"],
+            "datatype": "int32" if pico else "", "settings": " ".join(ran[1]),
+            "scenario_keys": calls(data / row["file"]), "bytes": size, "time_us": row["time_us"],
         })
     return presets
 

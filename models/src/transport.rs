@@ -14,8 +14,9 @@ pub enum Transport {
     Offload,
     /// Copies between a GPU and host memory.
     HostDevice,
-    /// Local work of a GPU thread block, or of `1 / split` of its threads.
-    GpuThreads { protocol: GpuProtocol, split: u8, store: Store },
+    /// Local work of a GPU thread block, or of `1 / split` of its threads. A short call starts the block with only
+    /// `1 / thinned` of them.
+    GpuThreads { protocol: GpuProtocol, split: u8, thinned: u8, store: Store },
     /// A message between two thread blocks. A synchronous send completes when its slot is free again.
     GpuMessage { protocol: GpuProtocol, carrier: Carrier },
     /// Local work whose time is part of other work, or that a switch does as the data passes.

@@ -14,7 +14,8 @@ fn calls(gains: &[Gain]) -> Table {
         let time = |side: usize| Cell::microseconds(gain.times.map(|times| times[side]));
         let source = |side: usize| match gain.times {
             None => Cell::Empty,
-            Some(_) => Cell::text(if gain.measured[side] { "measured" } else { "simulated" }),
+            Some(_) if gain.measured[side] => Cell::text("measured"),
+            Some(_) => Cell::text(if gain.is_rough { "roughly simulated" } else { "simulated" }),
         };
         vec![
             Cell::text(gain.operation),

@@ -2,7 +2,7 @@
 
 use collsim_models::{Bytes, Cluster, Rank, Time};
 use collsim_sim::Collective::{self, *};
-use collsim_sim::comm::{Call, Collectives, Comm, Finished, Task, WorldCall};
+use collsim_sim::comm::{Call, Collectives, Comm, Finished, Task, WorldCall, mean};
 use collsim_sim::engine::Program;
 
 use crate::fields::Skew;
@@ -69,8 +69,12 @@ pub(crate) struct Timed<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Method {
     pub benchmark: Benchmark,
+    /// Calls that the benchmark makes back to back.
+    pub calls: u32,
     /// Calls that come straight before the timed one.
     pub earlier_calls: u32,
+    /// This many of the last calls stand for those that are not made.
+    pub period: u32,
     /// Of entering the library.
     pub overhead: Time,
     pub skew: Option<Skew>,
@@ -86,7 +90,7 @@ impl Method {
         self.earlier_calls == 0 && !self.has_barrier(call)
     }
 
-    /// How long each rank spent in the timed call.
+    /// How long each rank spent in the calls of the last period.
     pub fn durations(&self, finished: &Finished) -> Vec<Time> {
         let starts = finished.timers.iter().copied().chain(std::iter::repeat(Time::ZERO));
         finished.ends.iter().zip(starts).map(|(&end, start)| end - start).collect()
@@ -118,17 +122,14 @@ impl Method {
             Benchmark::Imb => self.durations(finished).into_iter().max().unwrap_or_default(),
             Benchmark::Osu | Benchmark::OsuBw | Benchmark::OsuMultiLat => mean(&self.durations(finished)),
             Benchmark::NcclTests => {
-                // Any calls after the timed one would each take as long as it did.
-                let calls_left = NCCL_TESTS_CALLS - self.earlier_calls - 1;
-                (mean(&finished.ends) + mean(&self.durations(finished)) * calls_left.into())
-                    / NCCL_TESTS_CALLS.into()
+                // Any further calls would take as long as those of the last period did.
+                let calls_left = self.calls - self.earlier_calls - 1;
+                (mean(&finished.ends)
+                    + mean(&self.durations(finished)) * calls_left.into() / self.period.into())
+                    / self.calls.into()
             }
         }
     }
-}
-
-pub(crate) fn mean(times: &[Time]) -> Time {
-    Time((times.iter().map(|time| u128::from(time.0)).sum::<u128>() / times.len() as u128) as u64)
 }
 
 impl Program for Timed<'_> {
@@ -148,17 +149,18 @@ impl Program for Timed<'_> {
                 }
                 self.library.call(comm.unrecorded(), Call::barrier()).await;
             }
-            for call in 0..method.earlier_calls {
+            for call in 0..=method.earlier_calls {
+                let is_last = call == method.earlier_calls;
+                if call + method.period == method.earlier_calls + 1 {
+                    comm.start_timer();
+                }
                 comm.compute(self.cluster.lateness(comm.rank(), call)).await;
-                self.library.call(comm.unrecorded(), self.call.arguments(comm.rank())).await;
-                comm.compute(method.overhead).await;
+                if call > 0 || method.has_barrier(self.call) {
+                    comm.compute(method.overhead).await;
+                }
+                let comm = if is_last { comm } else { comm.unrecorded() };
+                self.library.call(comm, self.call.arguments(comm.rank())).await;
             }
-            comm.start_timer();
-            comm.compute(self.cluster.lateness(comm.rank(), method.earlier_calls)).await;
-            if method.has_barrier(self.call) {
-                comm.compute(method.overhead).await;
-            }
-            self.library.call(comm, self.call.arguments(comm.rank())).await;
         })
     }
 

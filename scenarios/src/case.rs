@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use collsim_models::{Bytes, Cluster, Rate, Result, Time};
 use collsim_sim::Operation;
 use collsim_sim::comm::{Detail, Record, Sampling, WorldCall};
-use collsim_sim::engine::Options;
+use collsim_sim::engine::{Options, Rigour};
 use collsim_sim::verify::{self, Verdict};
 
 use crate::benchmark::{Method, bus_factor};
@@ -26,6 +26,8 @@ pub struct Case<'s> {
 pub struct Effort {
     /// Simulate every event.
     pub exact: bool,
+    /// Of the shortcuts, unless it is exact.
+    pub rigour: Rigour,
     /// A simulation may stop once it is sure to take longer than this.
     pub give_up_after: Option<Time>,
     /// Set it to end all simulations with an error.
@@ -83,7 +85,14 @@ impl Case<'_> {
             Benchmark::Completion => mpi.entry_time(self.cluster.placement().nodes()),
             _ => mpi.call_overhead,
         };
-        Method { benchmark, earlier_calls: 0, overhead, skew: scenario.skew }
+        Method {
+            benchmark,
+            calls: self.setup.timed_calls(),
+            earlier_calls: 0,
+            period: 1,
+            overhead,
+            skew: scenario.skew,
+        }
     }
 
     pub(crate) fn predict_once(&self, effort: &Effort, detail: Detail) -> Result<Point> {

@@ -32,6 +32,7 @@ impl Scenario {
             "counts" => quoted(&self.counts),
             "cores_per_rank" => plain(&self.cores_per_rank),
             "device_count" => plain(&self.device_count),
+            "calls" => plain(&self.calls),
             "root" => plain(&self.root),
             "in_place" => plain(&self.in_place),
             "non_commutative" => plain(&self.non_commutative),

@@ -35,6 +35,7 @@ pub mod rules_diff;
 mod scenario;
 mod setup;
 mod shortcuts;
+mod spreadsheet;
 mod sweep;
 pub mod tune;
 pub mod validation;

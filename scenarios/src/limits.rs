@@ -24,7 +24,7 @@ impl Case<'_> {
     pub fn check_size(&self, effort: &Effort) -> Result<()> {
         let (load, calls) = (
             self.load(effort.exact || !self.cluster.steps_repeat())?,
-            f64::from(self.call_counts(effort)[0]) * f64::from(self.repeats()?),
+            f64::from(self.call_counts(effort)[0].0) * f64::from(self.repeats()?),
         );
         self.within(load.open_messages, "messages in flight", MAX_OPEN_MESSAGES)?;
         self.within(load.strands, "ranks and thread blocks at work", MAX_STRANDS)?;

@@ -2,10 +2,9 @@
 
 use collsim_models::{Diagnostic, Result, Time};
 use collsim_sim::Collective::{self, Pingpong, Sendrecv};
-use collsim_sim::comm::{Buf, Call, Choice, Comm, Task};
+use collsim_sim::comm::{Buf, Call, Choice, Comm, Task, mean};
 
 use crate::Benchmark;
-use crate::benchmark::mean;
 
 /// The messages in flight of OSU's bandwidth tests, and of IMB's Uniband and Biband.
 pub(crate) const WINDOW: u32 = 64;

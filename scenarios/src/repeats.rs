@@ -1,7 +1,7 @@
 //! A case on many days: the percentiles of its time, and how well the repeats pin them down.
 
 use collsim_models::{Cluster, Diagnostic, Result, Time};
-use collsim_sim::comm::Detail;
+use collsim_sim::comm::{Detail, mean};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{Binomial, DiscreteCDF};
@@ -94,7 +94,7 @@ impl Scenario {
         };
         let (median_seed, outcome) = runs.swap_remove(position(times.len(), 0.5));
         let [p50, p99] = [0.5, 0.99].map(|share| Percentile::of(&times, share));
-        let mean = crate::benchmark::mean(&times);
+        let mean = mean(&times);
         Ok((outcome, Some(Percentiles { repeats, mean, p50, p99, median_seed })))
     }
 }

@@ -60,6 +60,8 @@ pub struct Scenario {
     pub in_place: Option<bool>,
     #[serde(deserialize_with = "from_text")]
     pub benchmark: Option<Named<Benchmark>>,
+    /// That nccl-tests makes back to back.
+    pub calls: Option<NonZeroU32>,
     pub skew: Option<Skew>,
     pub seed: Option<u64>,
 
@@ -164,7 +166,7 @@ impl Scenario {
         }
         layered!(
             version, name, machine, nodes, ppn, map_by, rank_nodes, cores_per_rank, buffers, collective, sizes,
-            counts, root, datatype, non_commutative, in_place, benchmark, skew, seed, library, han_rules,
+            counts, root, datatype, non_commutative, in_place, benchmark, calls, skew, seed, library, han_rules,
             tuned_rules, ml_config, plan, source, hosts, gpu_bind, device_mask, device_count,
             workload, grid, progress, noise, late, slow, failed, background, scattered_over, repeats, baseline;
             set, mca, mca_files, env, env_files, info, variants

@@ -10,7 +10,7 @@ use collsim_sim::{Collective, Operation};
 
 use crate::fields::{Datatype, List, Named};
 use crate::pairs::Pairs;
-use crate::{Benchmark, Case, Scenario};
+use crate::{Benchmark, Case, NCCL_TESTS_CALLS, Scenario};
 
 pub const DEFAULT_LIBRARY: &str = "ompi-5.0";
 const DEFAULT_SIZES: &str = "8:64M";
@@ -111,7 +111,15 @@ impl Setup {
         }
         diagnostics.extend(scenario.binding_warnings(machine.as_ref()));
         diagnostics.extend(scenario.condition_warnings(machine.as_ref()));
-        Ok(Setup { scenario, machine, library, diagnostics })
+        let mut setup = Setup { scenario, machine, library, diagnostics };
+        if setup.scenario.calls.is_some() && setup.benchmark() != Benchmark::NcclTests {
+            let warning = Diagnostic::warning(format!(
+                "{} times each call alone, so `calls` is ignored",
+                setup.benchmark()
+            ));
+            setup.diagnostics.push(warning.help("add --benchmark nccl-tests"));
+        }
+        Ok(setup)
     }
 
     /// The files that were read, also those that other files name.
@@ -128,6 +136,14 @@ impl Setup {
     pub fn benchmark(&self) -> Benchmark {
         let default = if self.scenario.uses_nccl() { Benchmark::NcclTests } else { Benchmark::Completion };
         self.scenario.benchmark.map_or(default, |Named(benchmark)| benchmark)
+    }
+
+    /// How many calls the benchmark times at once.
+    pub fn timed_calls(&self) -> u32 {
+        match self.benchmark() {
+            Benchmark::NcclTests => self.scenario.calls.map_or(NCCL_TESTS_CALLS, u32::from),
+            _ => 1,
+        }
     }
 
     /// Every call on every job: by collective, then node count, then size.

@@ -1,11 +1,11 @@
 //! Simulates a case with as few calls, ranks and steps as give its time.
 
 use collsim_models::{Result, Time};
-use collsim_sim::comm::{CallSpec, Counts, Detail, Finished, Fold, Sampling};
-use collsim_sim::engine::{self, Options};
+use collsim_sim::comm::{CallSpec, Counts, Detail, Finished, Fold, Sampling, mean};
+use collsim_sim::engine::{self, Options, Rigour};
 
-use crate::benchmark::{Method, NCCL_TESTS_CALLS, Timed, mean};
-use crate::{Benchmark, Case, Effort};
+use crate::benchmark::{Method, Timed};
+use crate::{Case, Effort};
 
 /// The calls of a larger job never repeat exactly, as their many flows fall in and out of step, but they
 /// differ little: the second stands for the rest.
@@ -41,20 +41,21 @@ impl Case<'_> {
     /// Makes more and more of the benchmark's calls, until the last stands for the rest.
     pub(crate) fn run_benchmark(&self, effort: &Effort, detail: Detail) -> Result<Outcome> {
         let mut method = self.method(self.setup.benchmark());
-        let (mut counts, mut earlier) = (self.call_counts(effort).iter().peekable(), None);
+        let (mut counts, mut earlier, mut fold) =
+            (self.call_counts(effort).into_iter().peekable(), None, None);
         let (finished, sampled) = loop {
-            method.earlier_calls = counts.next().map_or(0, |calls| calls - 1);
-            let (finished, sampled) = self.simulate(method, effort, detail)?;
+            let (calls, period) = counts.next().expect("the last count ends the loop");
+            (method.earlier_calls, method.period) = (calls - 1, period);
+            let (finished, sampled) = self.simulate(method, effort, detail, fold)?;
             if counts.peek().is_none()
                 || !finished.record.completed
                 || self.has_settled(method, &finished, earlier)
             {
                 break (finished, sampled);
             }
-            earlier = Some(method.time(&self.call, &finished));
+            (earlier, fold) = (Some(method.time(&self.call, &finished)), Some(finished.fold));
         };
-        let fewer_calls =
-            method.benchmark == Benchmark::NcclTests && method.earlier_calls + 1 < NCCL_TESTS_CALLS;
+        let fewer_calls = method.earlier_calls + 1 < method.calls;
         let shortcuts = [
             (sampled, Shortcut::SteadyState),
             (fewer_calls, Shortcut::RepeatedCalls),
@@ -73,28 +74,36 @@ impl Case<'_> {
         let agrees = earlier.is_some_and(|earlier| earlier.0.abs_diff(estimate.0) <= estimate.0 / 1000);
         let is_large = finished.record.messages > LARGE_CALL_MESSAGES;
         let is_rooted = self.call.spec().operation.collective.is_rooted();
-        spread < IN_STEP || ((agrees || is_large) && spread < NEARLY_IN_STEP) || (is_large && !is_rooted)
+        // Ranks near a root keep a pace of their own.
+        spread < IN_STEP
+            || (agrees && is_rooted)
+            || ((agrees || is_large) && spread < NEARLY_IN_STEP)
+            || (is_large && !is_rooted)
     }
 
-    /// How many calls to make back to back, in the order to try.
-    pub(crate) fn call_counts(&self, effort: &Effort) -> &'static [u32] {
-        match self.setup.benchmark() {
-            Benchmark::NcclTests if effort.exact || !self.cluster.calls_repeat() => &[NCCL_TESTS_CALLS],
-            // Some ranks can run many calls ahead before anything holds them back.
-            Benchmark::NcclTests if self.call.spec().operation.collective.is_rooted() => {
-                &[2, NCCL_TESTS_CALLS]
-            }
-            Benchmark::NcclTests => &[2, 4, NCCL_TESTS_CALLS],
-            _ => &[1],
-        }
+    /// How many calls to make back to back and how many of them stand for the rest, in the order to try.
+    pub(crate) fn call_counts(&self, effort: &Effort) -> Vec<(u32, u32)> {
+        let all = self.setup.timed_calls();
+        // A rooted call's last ranks can be the first of the next in another ring. The calls then repeat only after
+        // as many as there are rings.
+        let fewer: &[(u32, u32)] = match (self.call.spec().operation.collective.is_rooted(), effort.rigour) {
+            _ if effort.exact || !self.cluster.calls_repeat() => &[],
+            (true, Rigour::Checked) => &[(2, 1), (5, 4), (12, 8), (28, 16)],
+            (false, Rigour::Checked) => &[(2, 1), (4, 1)],
+            (true, Rigour::Rough) if all > 5 => return vec![(5, 4)],
+            (false, Rigour::Rough) if all > 2 => return vec![(2, 1)],
+            (_, Rigour::Rough) => &[],
+        };
+        fewer.iter().copied().filter(|&(calls, _)| 2 * calls <= all).chain([(all, 1)]).collect()
     }
 
-    /// Also returns whether loops were sampled.
+    /// Also returns whether loops were sampled. `held` is the fold of an earlier run.
     pub(crate) fn simulate(
         &self,
         method: Method,
         effort: &Effort,
         detail: Detail,
+        held: Option<Fold>,
     ) -> Result<(Finished, bool)> {
         let deadline = effort.give_up_after.map_or(Time::NEVER, |time| method.last_end_for(&self.call, time));
         let run = |fold: Fold, sampling: Sampling| {
@@ -110,23 +119,35 @@ impl Case<'_> {
         if effort.exact || !self.cluster.steps_repeat() {
             return Ok((run(Fold::default(), Sampling::none())?, false));
         }
-        let folded = |fold| engine::skip_steady_state(&self.cluster, |sampling| run(fold, sampling));
-        // A sample of the ranks cannot vouch for counts that differ from rank to rank, nor for what each decides.
-        // But for a large call, that risk is better than the wait.
-        let CallSpec { counts, root, .. } = self.call.spec();
-        if matches!(counts, Counts::Uniform(_))
-            && (detail == Detail::Summary || (detail == Detail::Decisions && self.is_traced_in_part()?))
-        {
-            let (library, method) =
-                (self.setup.library.open(&self.cluster)?, Method { earlier_calls: 0, ..method });
-            let one_call = Timed { library: &*library, cluster: &self.cluster, call: &self.call, method };
-            if let Some(outcome) =
-                engine::folds(&self.cluster, &one_call, *root).find_map(|fold| folded(fold).ok())
+        let folded =
+            |fold| engine::skip_steady_state(&self.cluster, effort.rigour, |sampling| run(fold, sampling));
+        let outcome = match held {
+            Some(fold) if fold == Fold::default() => None,
+            Some(fold) => folded(fold).ok(),
+            // A sample of the ranks cannot vouch for what each decides. But for a large call, that risk is better
+            // than the wait.
+            None if detail == Detail::Summary
+                || (detail == Detail::Decisions && self.is_traced_in_part()?) =>
             {
-                return Ok(outcome);
+                self.first_fold(effort.rigour, |fold| folded(fold).ok())?
             }
-        }
-        folded(Fold::default())
+            None => None,
+        };
+        outcome.map_or_else(|| folded(Fold::default()), Ok)
+    }
+
+    /// What `attempt` makes of the first fold that it accepts.
+    pub(crate) fn first_fold<T>(
+        &self,
+        rigour: Rigour,
+        attempt: impl FnMut(Fold) -> Option<T>,
+    ) -> Result<Option<T>> {
+        // A sample of the ranks cannot vouch for counts that differ from rank to rank.
+        let CallSpec { counts: Counts::Uniform(_), root, .. } = self.call.spec() else { return Ok(None) };
+        let (library, method) =
+            (self.setup.library.open(&self.cluster)?, self.method(self.setup.benchmark()));
+        let one_call = Timed { library: &*library, cluster: &self.cluster, call: &self.call, method };
+        Ok(engine::folds(&self.cluster, &one_call, *root, rigour).find_map(attempt))
     }
 }
 

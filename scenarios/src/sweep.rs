@@ -1,5 +1,6 @@
 //! All cases of a scenario, side by side.
 
+use std::collections::HashSet;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
@@ -23,6 +24,17 @@ pub struct Results {
     pub missing: usize,
 }
 
+/// Each thing once.
+pub(crate) fn diagnostics_of<'s>(setups: impl IntoIterator<Item = &'s Setup>) -> Vec<Diagnostic> {
+    let mut known = HashSet::new();
+    setups
+        .into_iter()
+        .flat_map(|setup| &setup.diagnostics)
+        .filter(|&found| known.insert(found))
+        .cloned()
+        .collect()
+}
+
 impl Sweep {
     /// `flags` overrides the scenario and all of its variants.
     pub fn new(scenario: &Scenario, flags: &Scenario) -> Result<Sweep> {
@@ -32,13 +44,7 @@ impl Sweep {
 
     /// What reading the libraries' configurations turned up, each thing once.
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
-        let mut all = Vec::new();
-        for diagnostic in self.setups.iter().flat_map(|setup| &setup.diagnostics) {
-            if !all.contains(diagnostic) {
-                all.push(diagnostic.clone());
-            }
-        }
-        all
+        diagnostics_of(&self.setups)
     }
 
     /// Whether a real library would drop or misread one of its files.

@@ -2,23 +2,33 @@
 
 use collsim_scenarios::{Effort, Point, Scenario, Shortcut, Sweep};
 use collsim_sim::comm::Detail;
+use collsim_sim::engine::Rigour;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-fn predict(scenario: &str, exact: bool) -> Point {
+fn predict(scenario: &str, effort: Effort) -> Point {
     let sweep = Sweep::new(&Scenario::from_ron(scenario).unwrap(), &Scenario::default()).unwrap();
-    sweep.cases().unwrap()[0].predict(&Effort { exact, ..Effort::default() }, Detail::Summary).unwrap()
+    sweep.cases().unwrap()[0].predict(&effort, Detail::Summary).unwrap()
 }
 
 /// Returns the shortcuts that were used.
 fn holds(scenario: &str) -> Vec<Shortcut> {
-    let (fast, exact) = (predict(scenario, false), predict(scenario, true));
+    let (fast, exact) = (
+        predict(scenario, Effort::default()),
+        predict(scenario, Effort { exact: true, ..Effort::default() }),
+    );
     assert_eq!(exact.shortcuts, []);
     assert_eq!(fast.record.messages, exact.record.messages, "{scenario}");
     let (fast_us, exact_us) = (fast.time.unwrap().as_us(), exact.time.unwrap().as_us());
     assert!(
         (fast_us - exact_us).abs() <= 0.01 * exact_us,
         "{fast_us} us against {exact_us} us in {scenario}"
+    );
+    let rough =
+        predict(scenario, Effort { rigour: Rigour::Rough, ..Effort::default() }).time.unwrap().as_us();
+    assert!(
+        (rough - exact_us).abs() <= 0.05 * exact_us,
+        "roughly {rough} us against {exact_us} us in {scenario}"
     );
     fast.shortcuts
 }
@@ -140,8 +150,9 @@ proptest! {
 
     #[test]
     fn nccl(machine in select(vec!["alps", "hgx-a100", "hgx-h100", "polaris"]), nodes in 1u32..6, bits in 8.0..23f64,
-            collective in select(vec!["allreduce", "allgather", "reduce_scatter", "bcast", "alltoall"])) {
+            collective in select(vec!["allreduce", "allgather", "reduce_scatter", "bcast", "reduce", "alltoall"]),
+            calls in select(vec![3, 20, 20, 50])) {
         let size = bits.exp2() as u64;
-        holds(&format!(r#"(machine: "{machine}", nodes: {nodes}, library: "nccl", collective: "{collective}", sizes: {size})"#));
+        holds(&format!(r#"(machine: "{machine}", nodes: {nodes}, library: "nccl", collective: "{collective}", sizes: {size}, calls: {calls})"#));
     }
 }

@@ -47,7 +47,7 @@ pub struct Tune {
     /// A benchmark log, whose times replace the predictions for its calls
     #[arg(long, value_name = "LOG")]
     measured: Vec<PathBuf>,
-    /// Other numbers of ranks per node with which no call may get slower [default: a sample of smaller ones]
+    /// The numbers of ranks per node in use, with which no call may get slower [default: a sample up to 64]
     #[arg(long, value_name = "P[,P..]")]
     guard_ppn: Option<List<u32>>,
     /// Make the files for the given jobs alone, whatever they do to others

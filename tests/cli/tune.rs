@@ -79,7 +79,7 @@ fn a_rule_for_all_sizes_is_guarded_far_from_the_tuned_ones() {
 }
 
 #[test]
-fn fuller_nodes_are_guarded_on_request() {
+fn fuller_nodes_are_guarded_unless_the_ranks_per_node_are_named() {
     let folder = folder();
     let calls = "--collective allreduce,bcast,alltoall --sizes 16:256K";
     let worst_loss = |flags: &str| {
@@ -89,7 +89,8 @@ fn fuller_nodes_are_guarded_on_request() {
             (times(&folder, &full), times(&folder, &format!("{full} --env-file out/env.sh")));
         before.iter().zip(after).map(|(before, after)| after / before).fold(0.0, f64::max)
     };
-    assert!(worst_loss("") > 1.2);
+    assert!(worst_loss("") < 1.05);
+    assert!(worst_loss("--guard-ppn 2") > 1.2);
     assert!(worst_loss("--guard-ppn 8") < 1.05);
 }
 
@@ -131,6 +132,19 @@ fn a_parameter_that_slows_other_jobs_is_named_and_not_written() {
     };
     assert_eq!(tune(""), (false, true));
     assert_eq!(tune("--these-jobs-only"), (true, false));
+}
+
+#[test]
+fn calls_that_a_chain_of_nodes_would_slow_are_led_round_it() {
+    let slow_tcp = r#"(
+        base: "ethernet", node: (nic: (rate: "24 MB/s")),
+        mpi: (tcp: (burst: "14 KiB", duplex_rate: "44 MB/s", queued_replies: true)),
+    )"#;
+    let folder = Folder::with(&[("m.ron", slow_tcp)]);
+    folder.output(&format!("tune {JOB} --collective allreduce --nodes 6 --sizes 4M --out out"));
+    let rows = folder.json(&format!("run {JOB} --nodes 6,600 --sizes 8,4M --env-file out/env.sh"));
+    let is_chain = |row: &Value| row["algorithm"].as_str().unwrap().contains("adapt pipeline");
+    assert!(rows.as_array().unwrap().iter().map(is_chain).eq([false, true, false, false]), "{rows}");
 }
 
 #[test]
@@ -235,12 +249,12 @@ fn a_mix_adds_its_calls_and_is_summed_up() {
     folder.write("mix.csv", "collective,bytes,calls\nMPI_Bcast,300000,1000\nalltoallw,8,5\n");
     let run = folder.run(&format!("tune {JOB} --nodes 4 --sizes 64K --mix mix.csv --out out"));
     assert!(run.stderr.contains("no choice to tune for alltoallw"), "{run:?}");
-    let seconds = |files: &str| {
-        folder.time_us(&format!("{JOB} --nodes 4 --collective bcast --sizes 300000 {files}")) / 1e3
-    };
-    let (before, after) = (seconds(""), seconds("--env-file out/env.sh"));
+    // Of a thousand calls.
+    let milliseconds =
+        |files: &str| folder.time_us(&format!("{JOB} --nodes 4 --collective bcast --sizes 300000 {files}"));
+    let (before, after) = (milliseconds(""), milliseconds("--env-file out/env.sh"));
     assert!(
-        after < before && run.stdout.contains(&format!("take {after:.4} s instead of {before:.4} s")),
+        after < before && run.stdout.contains(&format!("take {after:.0} ms instead of {before:.0} ms")),
         "{run:?}"
     );
 }

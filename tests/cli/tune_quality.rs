@@ -165,6 +165,7 @@ fn no_call_that_was_not_tuned_gets_5_percent_slower() {
             }
         };
         let ppn = trial.machine.default_ranks_per_node().min(8);
+        let fullest = if trial.library == "nccl" { ppn } else { trial.machine.node.cores().min(2 * ppn) };
         let mut subset: Vec<&str> = collectives.split(',').take(9).collect();
         subset.shuffle(&mut trial.random);
         let tuned = [trial.random.random_range(2..4), trial.random.random_range(4..9)];
@@ -180,7 +181,7 @@ fn no_call_that_was_not_tuned_gets_5_percent_slower() {
         for shape in 0..10 {
             let random = &mut trial.random;
             let nodes = tuned.get(shape).copied().unwrap_or_else(|| random.random_range(1..=most));
-            let ppn = if shape < 6 { ppn } else { random.random_range(2..=ppn) };
+            let ppn = if shape < 5 { ppn } else { random.random_range(2..=fullest) };
             let sizes: Vec<u64> =
                 (0..8).map(|_| 4 * 2f64.powf(random.random_range(0.0..20.0)) as u64).collect();
             let calls = format!("nodes: {nodes}, ppn: {ppn}, collective: {collectives:?}, sizes: {sizes:?}");

@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use collsim_models::{Rank, Time};
 use collsim_scenarios::validation::{Batch, Limits, Timing};
-use collsim_scenarios::{Benchmark, Case, NCCL_TESTS_CALLS};
+use collsim_scenarios::{Benchmark, Case};
 use collsim_sim::Collective::Pingpong;
 
 use crate::Caller;
@@ -85,9 +85,9 @@ impl<'a> Stopwatch<'a> {
             Benchmark::Completion => return self.completions(repeats),
             Benchmark::Osu | Benchmark::OsuBw | Benchmark::OsuMultiLat => (sum, ranks, Self::after_barrier),
             Benchmark::Imb => (i64::max, 1, Self::after_barrier),
-            Benchmark::NcclTests => (sum, ranks * u64::from(NCCL_TESTS_CALLS), |watch| {
+            Benchmark::NcclTests => (sum, ranks * u64::from(self.case.setup.timed_calls()), |watch| {
                 watch.team.max([]);
-                watch.calls(NCCL_TESTS_CALLS)
+                watch.calls(watch.case.setup.timed_calls())
             }),
         };
         let own: Vec<i64> = (0..repeats).map(|_| repeat(self)).collect();

@@ -21,20 +21,25 @@ use crate::{Carrier, GpuProtocol, Rank, Rate, Store, Time};
 pub(super) fn terms(node: &Node) -> impl Iterator<Item = Terms> {
     let network = &node.gpu.network;
     let gap = network.proxy_gap.max(node.nic.message_gap);
-    let messages = [gap, gap + network.rendezvous, gap + network.inline_copy].into_iter().flat_map(|gap| {
+    let gaps = [gap, gap + network.rendezvous, gap + network.inline_copy, gap];
+    let messages = gaps.into_iter().flat_map(|gap| {
         [Delivery::Eager, Delivery::Acknowledged].map(|delivery| Terms { delivery, gap, ..Terms::default() })
     });
     messages.chain([Terms { delivery: UNTIL_DRAINED, ..Terms::default() }])
 }
 
-const WORK_TERMS: u16 = 6;
+const WORK_TERMS: u16 = 8;
+
+/// What all threads of a block move at once with LL.
+const LL_PASS_BYTES: f64 = 4096.0;
 
 /// What a proxy thread does with a message, in the order of the terms.
 #[derive(Clone, Copy)]
 enum Handling {
     Plain,
     Rendezvous,
-    Inline,
+    InlineFromGpu,
+    InlineFromHost,
 }
 
 /// Makes local work last until its data has moved, even if no link limits it.
@@ -46,6 +51,7 @@ pub(super) struct Threads {
     pub work: LocalWork,
     pub protocol: GpuProtocol,
     pub split: u8,
+    pub thinned: u8,
 }
 
 fn inflate(hops: &mut [Hop], protocol: GpuProtocol) {
@@ -63,12 +69,14 @@ impl Costs {
     #[inline]
     fn handling(&self, transfer: &Transfer, protocol: GpuProtocol) -> Handling {
         let (network, bytes) = (&self.layout().gpu.network, transfer.bytes);
+        let sent = bytes as f64 * protocol.inflation();
         match (network.eager_limit, network.inline_limit) {
-            (Some(limit), _) if bytes as f64 * protocol.inflation() > limit.0 as f64 => Handling::Rendezvous,
+            (Some(limit), _) if sent > limit.0 as f64 => Handling::Rendezvous,
             // LL's buffers lie in host memory already.
-            (_, Some(limit)) if protocol != GpuProtocol::Ll && (1..=limit.0).contains(&bytes) => {
-                Handling::Inline
+            (_, Some(limit)) if bytes == 0 || (protocol == GpuProtocol::Ll && sent <= limit.0 as f64) => {
+                Handling::InlineFromHost
             }
+            (_, Some(limit)) if protocol != GpuProtocol::Ll && bytes <= limit.0 => Handling::InlineFromGpu,
             _ => Handling::Plain,
         }
     }
@@ -116,9 +124,10 @@ impl Costs {
                 inflate(&mut hops[known..], protocol);
                 let mut latency = wire + network.proxy_latency;
                 latency += match self.handling(transfer, protocol) {
-                    Handling::Plain => Time::ZERO,
-                    Handling::Rendezvous => wire * 2 + network.rendezvous,
-                    Handling::Inline => network.inline_copy,
+                    Handling::Plain => network.fetch,
+                    Handling::Rendezvous => network.fetch + wire * 2 + network.rendezvous,
+                    Handling::InlineFromGpu => network.inline_copy,
+                    Handling::InlineFromHost => Time::ZERO,
                 };
                 if protocol == GpuProtocol::Simple && !staged {
                     latency += network.flush;
@@ -159,7 +168,9 @@ impl Costs {
     fn block_ps_per_byte(&self, threads: Threads, limit: Rate) -> f64 {
         let block = self.layout().gpu.thread_block(threads.protocol);
         let rate = if threads.work == LocalWork::Copy { block.copy_rate } else { block.reduce_rate };
+        let further_passes = f64::from(threads.thinned - 1) / LL_PASS_BYTES;
         rate.min(limit).ps_per_byte() * f64::from(threads.split)
+            + further_passes * self.layout().gpu.ll_pass.0 as f64
     }
 
     #[inline]
@@ -185,7 +196,8 @@ impl Costs {
                 [3, heads, u8::from(reduces) | u8::from(multicasts) << 1]
             }
         };
-        let (device, manner) = (self.device(rank), threads.protocol as u8 * 2 + threads.work as u8);
+        let device = self.device(rank);
+        let manner = threads.thinned << 3 | (threads.protocol as u8) << 1 | threads.work as u8;
         let details = [device.gpu, manner, threads.split, target[0], target[1], target[2]];
         let key = PathKey::new(self.kernel_terms + WORK_TERMS, [device.node; 2], details);
         (Overhead { fixed, ps_per_byte: 0.0 }, Some(key))

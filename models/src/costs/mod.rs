@@ -216,8 +216,8 @@ impl Costs {
     pub fn work(&self, rank: Rank, work: LocalWork, via: Transport) -> (Overhead, Option<PathKey>) {
         match via {
             Transport::Fused => (Overhead::default(), None),
-            Transport::GpuThreads { protocol, split, store } => {
-                self.kernel_work(rank, gpu::Threads { work, protocol, split }, store)
+            Transport::GpuThreads { protocol, split, thinned, store } => {
+                self.kernel_work(rank, gpu::Threads { work, protocol, split, thinned }, store)
             }
             Transport::HostDevice => self.staging_work(rank),
             via if self.is_mpi_on_gpus(via) && work == LocalWork::Copy => (self.copy_on_gpu(), None),
@@ -229,8 +229,9 @@ impl Costs {
     pub fn work_path(&self, rank: Rank, work: LocalWork, via: Transport, hops: &mut Vec<Hop>) -> Path {
         let known = hops.len();
         let path = match via {
-            Transport::GpuThreads { protocol, split, store } => {
-                let path = self.kernel_work_path(rank, gpu::Threads { work, protocol, split }, store, hops);
+            Transport::GpuThreads { protocol, split, thinned, store } => {
+                let threads = gpu::Threads { work, protocol, split, thinned };
+                let path = self.kernel_work_path(rank, threads, store, hops);
                 Path { ps_per_byte: path.ps_per_byte * self.cluster.slowdown(rank), ..path }
             }
             Transport::HostDevice => self.staging_path(rank, hops),

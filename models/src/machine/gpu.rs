@@ -28,6 +28,9 @@ pub struct Gpu {
     pub ll: ThreadBlock,
     pub ll128: ThreadBlock,
     pub simple: ThreadBlock,
+    /// The latency of one load and store of 8 bytes by each thread. A block that is started with fewer threads
+    /// makes more of these passes.
+    pub ll_pass: Time,
     pub network: GpuNetwork,
     /// For the host to start a copy to, from or between GPUs, and to see that it has ended.
     pub copy_latency: Time,
@@ -50,6 +53,7 @@ impl Default for Gpu {
             ll: ThreadBlock::default(),
             ll128: ThreadBlock::default(),
             simple: ThreadBlock::default(),
+            ll_pass: Time::ZERO,
             network: GpuNetwork::default(),
             copy_latency: Time::ZERO,
             eager_copy_latency: None,
@@ -142,10 +146,12 @@ pub struct GpuNetwork {
     pub proxy_gap: Time,
     /// How fast they check LL's flags, which they do before they send.
     pub flag_rate: Rate,
-    /// Present if they copy messages up to this size out of GPU memory themselves, into a NIC's command.
+    /// Present if they copy messages up to this size into a NIC's command.
     pub inline_limit: Option<Bytes>,
-    /// Their further time for such a message.
+    /// Their further time for such a message, if it lies in GPU memory.
     pub inline_copy: Time,
+    /// For the NIC to fetch any other message.
+    pub fetch: Time,
     /// Present if larger messages wait for the receiver to ask for them, as on Slingshot.
     pub eager_limit: Option<Bytes>,
     /// The proxy thread's further time for such a message, beside the round trip.
@@ -170,6 +176,7 @@ impl Default for GpuNetwork {
             flag_rate: Rate::UNLIMITED,
             inline_limit: None,
             inline_copy: Time::ZERO,
+            fetch: Time::ZERO,
             eager_limit: None,
             rendezvous: Time::ZERO,
             flush: Time::ZERO,

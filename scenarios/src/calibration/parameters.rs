@@ -67,11 +67,12 @@ const FAMILIES: &[Family] = &[
     Family { traffic: NCCL, run: "all_reduce_perf with NCCL_ALGO=NVLS", prefix: "node.gpu.nvlink.multicast.", members: &[("rate", (0.7, 1.3)), ("latency", HARDWARE)] },
     Family { traffic: NCCL, run: "small sizes on 2 and on all GPUs of a node", prefix: "node.gpu.kernel.", members: &[("launch", SOFTWARE), ("start", SOFTWARE), ("block_start", SOFTWARE)] },
     Family { traffic: NCCL, run: "all_reduce_perf and all_gather_perf with NCCL_PROTO=LL", prefix: "node.gpu.ll.", members: BLOCK },
+    Family { traffic: NCCL, run: "broadcast_perf from 1 to 64 KiB", prefix: "node.gpu.", members: &[("ll_pass", HARDWARE)] },
     Family { traffic: NCCL, run: "all_reduce_perf and all_gather_perf with NCCL_PROTO=LL128", prefix: "node.gpu.ll128.", members: BLOCK },
     Family { traffic: NCCL, run: "all_reduce_perf and all_gather_perf with NCCL_PROTO=Simple", prefix: "node.gpu.simple.", members: BLOCK },
     Family { traffic: GPUS, run: "all_reduce_perf and alltoall_perf on 2 nodes, from 8 B to 1 GiB", prefix: "node.gpu.network.",
         members: &[("proxy_latency", SOFTWARE), ("proxy_gap", SOFTWARE), ("flag_rate", THROUGHPUT), ("rendezvous", SOFTWARE),
-            ("inline_copy", SOFTWARE), ("flush", SOFTWARE), ("direct_rate", (0.2, 1.3)), ("staged_rate", THROUGHPUT)] },
+            ("inline_copy", SOFTWARE), ("fetch", HARDWARE), ("flush", SOFTWARE), ("direct_rate", (0.2, 1.3)), ("staged_rate", THROUGHPUT)] },
 ];
 
 #[derive(Clone, Copy, Debug)]

@@ -8,8 +8,8 @@ use collsim_sim::comm::Detail;
 use collsim_sim::engine;
 use rayon::prelude::*;
 
-use crate::benchmark::NCCL_TESTS_CALLS;
 use crate::measurements::Series;
+use crate::sweep::diagnostics_of;
 use crate::{Benchmark, Case, Effort, Scenario, Setup, Shortcut};
 
 /// What the shortcuts typically leave to simulate: runs with sampled loops, and calls of nccl-tests
@@ -70,15 +70,9 @@ impl<'m> Configuration<'m> {
     }
 }
 
-/// What reading the libraries' settings turned up, each thing once.
+/// What reading the libraries' settings turned up.
 pub(super) fn diagnostics(configurations: &[Configuration]) -> Vec<Diagnostic> {
-    let mut all: Vec<Diagnostic> = Vec::new();
-    for diagnostic in configurations.iter().flat_map(|one| &one.setup.diagnostics) {
-        if !all.contains(diagnostic) {
-            all.push(diagnostic.clone());
-        }
-    }
-    all
+    diagnostics_of(configurations.iter().map(|one| &one.setup))
 }
 
 pub(super) struct Probe<'c> {
@@ -109,7 +103,11 @@ impl Probe<'_> {
 
     /// The cost once a prediction has shown whether back-to-back calls settle.
     pub fn revised(&self, cost: u64) -> u64 {
-        if self.ran_every_call { cost * u64::from(NCCL_TESTS_CALLS) / USUAL_CALLS as u64 } else { cost }
+        if self.ran_every_call {
+            cost * u64::from(self.case.setup.timed_calls()) / USUAL_CALLS as u64
+        } else {
+            cost
+        }
     }
 
     /// `None` if the real call would not come to its end.

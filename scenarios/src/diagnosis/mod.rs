@@ -90,7 +90,7 @@ impl Case<'_> {
                 return Ok((diagnosis, trace));
             }
         }
-        let whole = self.simulate(self.method(Benchmark::Completion), effort, Detail::Summary)?.0;
+        let whole = self.simulate(self.method(Benchmark::Completion), effort, Detail::Summary, None)?.0;
         // A fold that held for a sample of the steps can still fail on others.
         self.diagnose_in_part(effort, &whole, whole.fold).or_else(|error| {
             match whole.fold == Fold::default() {
@@ -102,14 +102,14 @@ impl Case<'_> {
 
     /// Leaves out as little as it can: mirrored ranks, then the steps of long loops, then all ranks but one.
     fn diagnose_in_part(&self, effort: &Effort, whole: &Finished, fold: Fold) -> Result<(Diagnosis, Trace)> {
-        let (load, copies) = (self.estimate()?, f64::from(fold.symmetry.order) * f64::from(fold.twins));
+        let (load, copies) = (self.estimate()?, f64::from(fold.copies()));
         let shortens =
             !effort.exact && load.sampled_messages < load.messages && load.messages > FEW_MESSAGES * copies;
         let (shortest, traced) = match shortens {
             true => (engine::SHORTEST_LOOP, load.messages.min(2.0 * load.sampled_messages) / copies),
             false => (u64::MAX, load.messages / copies),
         };
-        let fewest = |rank| self.trace(effort, fold, Sampling { shortest, ..Sampling::none() }, rank);
+        let fewest = |rank| self.trace(effort, fold, Sampling::least(shortest), rank);
         let mut only_rank = (traced > MAX_MESSAGES[usize::from(effort.exact)]).then(|| whole.last_rank());
         let mut least = fewest(only_rank)?;
         if least.steps.is_empty() && only_rank.is_none() {

@@ -217,6 +217,7 @@ fn nccl_tests(
         other => other.to_string(),
     };
     let root = root(scenario, operation).map_or(String::new(), |root| format!(" -r {root}"));
-    let arguments = format!("-b {} -e {} -f 2 -g 1 -d {datatype}{root}", least.0, most.0);
+    let calls = scenario.calls.map_or(String::new(), |calls| format!(" -n {calls}"));
+    let arguments = format!("-b {} -e {} -f 2 -g 1 -d {datatype}{root}{calls}", least.0, most.0);
     Ok((program.to_string(), arguments.split(' ').map(String::from).collect()))
 }

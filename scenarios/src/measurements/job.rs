@@ -5,7 +5,7 @@ use std::path::Path;
 
 use collsim_models::{Diagnostic, MapBy, Result};
 use collsim_sim::rules::Release;
-use collsim_sim::rules::tuned::algorithm_names;
+use collsim_sim::rules::tuned::{SWITCH_PARAMETER, algorithm_names};
 
 use super::{Test, one};
 use crate::Scenario;
@@ -105,9 +105,7 @@ pub(super) fn complete(test: &Test, path: &Path, flags: &Scenario) -> Result<(Sc
     };
     if let Some(algorithm) = &test.algorithm {
         let parameter = format!("coll_tuned_{}_algorithm", operations[0].collective);
-        scenario
-            .mca
-            .extend([("coll_tuned_use_dynamic_rules".into(), "1".into()), (parameter, algorithm.clone())]);
+        scenario.mca.extend([(SWITCH_PARAMETER.into(), "1".into()), (parameter, algorithm.clone())]);
     }
     if scenario.rank_nodes.is_none() {
         notes.extend(complete_shape(&mut scenario, test.ranks, path)?);

@@ -63,6 +63,8 @@ struct Test {
     /// A forced algorithm of coll/tuned, whose parameter is named after the collective.
     algorithm: Option<String>,
     samples: Vec<Sample>,
+    /// The sizes are those of the whole buffer, where the benchmark's other tests give one block.
+    sums_blocks: bool,
     /// Why the test cannot be used.
     fault: Option<String>,
 }
@@ -89,6 +91,19 @@ impl Test {
     }
 }
 
+/// One rank's share of a buffer of 4-byte elements.
+fn block(whole: u64, ranks: u64) -> u64 {
+    whole / 4 / ranks.max(1) * 4
+}
+
+/// Without the sizes that leave some rank nothing.
+fn blocks(samples: &[Sample], ranks: u32) -> Vec<Sample> {
+    let shares = samples
+        .iter()
+        .map(|&Sample { size, time }| Sample { size: Bytes(block(size.0, ranks.into())), time });
+    shares.filter(|sample| sample.size > Bytes(0)).collect()
+}
+
 fn one<T>(item: T) -> Option<List<T>> {
     Some(List(vec![item]))
 }
@@ -110,22 +125,27 @@ impl Measurements {
     fn add(&mut self, path: &Path, text: &str, flags: &Scenario) -> Result<()> {
         for mut test in tests_in(text)? {
             let line = test.line;
+            let unused = |fault: &str| {
+                Diagnostic::warning(format!("this test is not used: {fault}")).in_file(path).at_line(line)
+            };
             let empty = test.samples.is_empty().then(|| "it has no timings".into());
             if let Some(fault) = test.fault.take().or(empty).or_else(|| job::name_algorithm(&mut test, flags))
             {
                 self.failed += usize::from(fault == FAILED_VALIDATION);
-                let warning = Diagnostic::warning(format!("this test is not used: {fault}"));
-                self.diagnostics.push(warning.in_file(path).at_line(line));
+                self.diagnostics.push(unused(&fault));
                 continue;
             }
             let (scenario, notes) = job::complete(&test, path, flags).map_err(|error| error.at_line(line))?;
             self.diagnostics.extend(notes.into_iter().map(|note| note.in_file(path).at_line(line)));
+            if test.sums_blocks {
+                test.samples = blocks(&test.samples, job::shape(&scenario).1);
+            }
             let series = Series { file: path.display().to_string(), line, scenario, samples: test.samples };
             let in_pairs = series.scenario.benchmark.is_some_and(|Named(it)| Pairs::of(it).is_some());
             if series.operation().collective == Collective::Pingpong && series.ranks() > 2 && !in_pairs {
-                let warning =
-                    Diagnostic::warning("this test is not used: its pingpong is modelled for one pair");
-                self.diagnostics.push(warning.in_file(path).at_line(line));
+                self.diagnostics.push(unused("its pingpong is modelled for one pair"));
+            } else if series.samples.is_empty() {
+                self.diagnostics.push(unused("no size has an element for each rank"));
             } else {
                 self.series.push(series);
             }

@@ -1,6 +1,7 @@
 //! The output of nccl-tests and rccl-tests, as text or JSON.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use collsim_models::{Buffers, Diagnostic, Result};
 use collsim_sim::Collective::{self, *};
@@ -9,7 +10,7 @@ use serde_json::Value;
 use super::text::{number, row, word_after, words};
 use super::{FAILED_VALIDATION, Test, job, one};
 use crate::fields::{Datatype, Named};
-use crate::{Benchmark, Scenario};
+use crate::{Benchmark, NCCL_TESTS_CALLS, Scenario};
 
 /// The columns of a table whose header was cut off.
 const USUAL_COLUMNS: &str = "size count type redop root time algbw busbw #wrong time algbw busbw #wrong";
@@ -75,6 +76,9 @@ struct Preamble {
     /// Host and device of each rank that is listed.
     devices: BTreeMap<u32, (String, u32)>,
     split: bool,
+    /// Timed calls, and how many operations each of them groups.
+    calls: Option<NonZeroU32>,
+    grouped: Option<u32>,
 }
 
 impl Preamble {
@@ -87,6 +91,9 @@ impl Preamble {
         self.version = printed.map(str::to_owned).or(coded).or(self.version.take());
         if line.starts_with("# nThread") {
             (self.devices, self.split) = (BTreeMap::new(), false);
+            let timed = line.split_once("warmup iters:").map_or(line, |(_, rest)| rest);
+            self.calls = word_after(timed, " iters: ").and_then(|calls| calls.parse().ok());
+            self.grouped = word_after(line, "agg iters: ").and_then(|count| count.parse().ok());
         }
         let count = |marker| word_after(line, marker)?.parse::<u32>().ok();
         if let (Some(rank), Some(host), Some(device)) =
@@ -112,9 +119,14 @@ impl Preamble {
             buffers: Some(Named(Buffers::Gpu)),
             collective: self.program.or_else(|| last_row?.collective()).and_then(|known| one(known.into())),
             datatype: last_row.and_then(Row::datatype).map(Named),
+            calls: self.calls.filter(|calls| calls.get() != NCCL_TESTS_CALLS),
             ..shape
         };
-        let fault = self.split.then(|| "it ran several communicators side by side".into());
+        let fault = match self.grouped {
+            _ if self.split => Some("it ran several communicators side by side".into()),
+            Some(2..) => Some("it ran its calls in groups".into()),
+            _ => None,
+        };
         Test { line, stated, ranks, fault, ..Test::default() }
     }
 }
@@ -243,11 +255,14 @@ pub(super) fn read_json(text: &str) -> Result<Test> {
         Some((count("rank")?, (device["hostname"].as_str()?.into(), count("device")?)))
     };
     let devices = items(&log["config"]["devices"]);
+    let setting = |key: &str| u32::try_from(log["config"][key].as_u64()?).ok();
     let preamble = Preamble {
         program: program_in(&log["args"].to_string()),
         version: log["nccl_version"].as_u64().map(version_of),
         devices: devices.iter().filter_map(device).collect(),
         split: devices.iter().any(|device| device["group"].as_u64().is_some_and(|group| group > 0)),
+        calls: setting("iterations").and_then(NonZeroU32::new),
+        grouped: setting("aggregated_iterations"),
     };
     // The cells of the text form, so that both forms are judged alike.
     let mut table = Table::new("size count type redop root time #wrong #wrong");

@@ -33,6 +33,7 @@ fn start(line: usize, title: &str) -> Test {
         _ if title.contains(" multi ") => Benchmark::OsuMultiLat,
         _ => Benchmark::Osu,
     }));
+    test.sums_blocks = matches!(collective, Some(ReduceScatter | ReduceScatterBlock));
     let on_gpus = title.contains("mpi-cuda") || title.contains("mpi-rocm");
     test.stated.buffers = Some(Named(if on_gpus { Buffers::Gpu } else { Buffers::Host }));
     test.ranks = (matches!(collective, Some(Pingpong | Sendrecv)) && !title.contains("multi")).then_some(2);

@@ -3,10 +3,11 @@
 use collsim_models::{Buffers, Bytes, Diagnostic, MapBy, Result};
 use collsim_sim::Operation;
 
-use super::rows::{Dialect, Row};
-use super::{Test, one};
+use super::rows::Dialect;
+use super::{Test, block, one};
 use crate::Benchmark;
 use crate::fields::{Datatype, Named};
+use crate::spreadsheet::Row;
 
 /// PICO times each call between barriers, by its slowest rank. A size is the whole buffer.
 pub(super) const PICO: Dialect = Dialect {
@@ -59,7 +60,7 @@ fn add_pico(row: &Row, test: &mut Test) -> Result<()> {
     let (Bytes(mut size), operation): (_, Operation) = (row.required("bytes")?, row.required("collective")?);
     if operation.collective.is_blockwise() {
         let ranks = u64::from(row.required::<u32>("nodes")?) * u64::from(row.required::<u32>("ppn")?);
-        size = size / 4 / ranks.max(1) * 4;
+        size = block(size, ranks);
     }
     let nanoseconds: f64 = row.required("median_ns")?;
     // With less than an element for each rank nothing moves.

@@ -2,9 +2,10 @@
 
 use collsim_models::{Bytes, Diagnostic, Result};
 
-use super::rows::{Dialect, Row};
+use super::rows::Dialect;
 use super::{FAILED_VALIDATION, Test};
 use crate::Scenario;
+use crate::spreadsheet::Row;
 
 /// The newest format that this build reads, as the column `format` gives it.
 pub const FORMAT_VERSION: u32 = 1;

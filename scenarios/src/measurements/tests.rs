@@ -103,6 +103,22 @@ fn nccl_tests_give_shape_version_settings_and_collective() {
 }
 
 #[test]
+fn nccl_tests_state_their_calls() {
+    let with = |settings: &str| {
+        read(&NCCL.replace("2(factor)", &format!("2(factor) warmup iters: 5 {settings}")), "()")
+    };
+    assert_eq!(with("iters: 100 agg iters: 1").series[0].scenario.calls.unwrap().get(), 100);
+    assert!(with("iters: 20 agg iters: 4").diagnostics[0].message.contains("in groups"));
+}
+
+#[test]
+fn osu_counts_the_whole_buffer_of_a_reduce_scatter() {
+    let log = "# OSU MPI Reduce_scatter Latency Test v7.5\n# Size  Avg Latency(us)\n16  2.0\n1024  3.0\n";
+    let series = &read(log, r#"(library: "ompi-5.0", nodes: 2, ppn: 4)"#).series[0];
+    assert_eq!(timings(series), [(128, 3.0)]);
+}
+
+#[test]
 fn json_reads_like_text() {
     let json = r#"{"nccl_version": 2804, "env": ["NCCL_PROTO=LL", "HOME=/"],
         "config": {"devices": [{"rank": 0, "hostname": "a", "device": 0}, {"rank": 1, "hostname": "b", "device": 0}]},

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use collsim_models::{Bytes, Cluster, Result};
-use collsim_sim::comm::{CallSpec, Collectives, Counts, Detail};
+use collsim_sim::comm::{CallSpec, Collectives, Counts, Detail, Solo};
 use collsim_sim::engine;
 
 use super::{Cost, Row, Run};
@@ -54,7 +54,7 @@ impl Line {
 
     /// The algorithms that rank 0 runs, and a digest of its messages.
     pub fn decide(&self, setup: &Setup, library: &dyn Collectives, size: Bytes) -> Result<(String, u64)> {
-        let (mut record, digest) = engine::preview(library, &self.case(setup, size)?.call);
+        let Solo { mut record, digest, .. } = engine::preview(library, &self.case(setup, size)?.call);
         // A pipeline's short last segment may get an algorithm of its own, which is no change of mind.
         let mut steps = BTreeSet::new();
         record.decisions.retain(|decision| steps.insert((decision.choice.level, decision.choice.operation)));

@@ -10,6 +10,8 @@ use collsim_models::GpuProtocol;
 use collsim_sim::rules::{Span, han, nccl, tuned};
 use collsim_sim::{Collective, Operation};
 
+use super::jobs::Job;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum File {
     Han,
@@ -22,6 +24,19 @@ pub enum Choice {
     Han(han::Component, han::Algorithm),
     Tuned(tuned::Choice),
     Tuner(nccl::Algorithm, GpuProtocol, i32),
+}
+
+impl Choice {
+    /// Without its segment size or number of channels.
+    pub fn plain(self) -> Choice {
+        match self {
+            Choice::Han(..) => self,
+            Choice::Tuned(choice) => {
+                Choice::Tuned(tuned::Choice { algorithm: choice.algorithm, ..Default::default() })
+            }
+            Choice::Tuner(algorithm, protocol, _) => Choice::Tuner(algorithm, protocol, 0),
+        }
+    }
 }
 
 /// A decision that a call passes through, whatever the job and the size.
@@ -168,6 +183,15 @@ impl Config {
         }
     }
 
+    /// For one job, with `recipe` holding for all sizes.
+    pub fn with(&self, recipe: &Recipe, job: &Job) -> Config {
+        let mut config = self.narrowed(job.sizes());
+        for &(knob, choice) in recipe {
+            config.set(config.key(knob, job.size_at(knob.level)), Span::ALL, Some(choice));
+        }
+        config
+    }
+
     /// The same parameters and bands, without rules.
     pub fn cleared(&self) -> Config {
         Config { blocks: BTreeMap::new(), ..self.clone() }
@@ -175,8 +199,15 @@ impl Config {
 
     /// The blocks in which the two differ.
     pub fn changed_blocks(&self, other: &Config) -> BTreeSet<Key> {
-        let keys = self.blocks.keys().chain(other.blocks.keys());
-        keys.filter(|key| self.blocks.get(key) != other.blocks.get(key)).copied().collect()
+        let (mut own, mut changed) = (self.blocks.iter().peekable(), BTreeSet::new());
+        for (key, steps) in &other.blocks {
+            changed.extend(std::iter::from_fn(|| own.next_if(|(only, _)| *only < key)).map(|(only, _)| only));
+            if own.next_if(|(same, _)| *same == key).is_none_or(|(_, twin)| twin != steps) {
+                changed.insert(*key);
+            }
+        }
+        changed.extend(own.map(|(only, _)| only));
+        changed
     }
 
     /// Those on which the parameters that differ act. A parameter that names no collective acts on all.

@@ -4,11 +4,11 @@
 //! the sizes beside them and on the next smaller job, and then adjust its segment size or channels.
 
 use collsim_models::Result;
-use collsim_sim::rules::Span;
 
 use super::bench::{Bench, Probe, Seen};
 use super::config::{Choice, Config, File, Knob, Lookup, Recipe};
 use super::jobs::FEW_RANKS;
+use super::ledger::TOLERATED;
 
 /// Times this close are a tie, which goes to the simpler recipe or to that of the size before.
 pub const TIE: f64 = 1.01;
@@ -49,6 +49,8 @@ pub struct Field {
     pub tried: Vec<Tried>,
     /// A simulation is given up once it is this much slower than the best.
     pub leeway: f64,
+    /// If one rule serves all sizes: the longest call with its start, which a recipe must not slow either.
+    pub longest: Option<(Probe, Seen)>,
 }
 
 impl Field {
@@ -85,32 +87,37 @@ fn with(recipe: &Recipe, knob: Knob, choice: Choice) -> Recipe {
     recipe
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    Usual,
+    /// Also tunes the components that are far behind the best.
+    EveryComponent,
+    /// Sweeps every value of every knob at every size.
+    Thorough,
+}
+
 pub struct Explorer<'e> {
     pub bench: &'e Bench<'e>,
     pub config: &'e Config,
-    /// Sweep every knob at every size.
-    pub thorough: bool,
+    pub depth: Depth,
 }
 
 impl Explorer<'_> {
-    /// The configuration in which `recipe` holds for all sizes.
-    pub fn applied(&self, recipe: &Recipe, job: usize) -> Config {
-        let job = &self.bench.jobs[job];
-        let mut config = self.config.narrowed(job.sizes());
-        for &(knob, choice) in recipe {
-            config.set(config.key(knob, job.size_at(knob.level)), Span::ALL, Some(choice));
-        }
-        config
-    }
-
     fn attempt(&self, field: &mut Field, recipe: Recipe) -> Result<f64> {
         if let Some(known) = field.tried.iter().find(|tried| tried.recipe == recipe) {
             return Ok(known.ratio);
         }
         // What beats the start may be needed when better recipes hurt other calls.
         let worst = field.tried.first().map_or(f64::INFINITY, |best| (field.leeway * best.ratio).max(1.0));
-        let config = self.applied(&recipe, field.probe.job);
-        let (seen, ratio) = self.bench.try_out(&config, field.probe, &field.start, worst)?;
+        let config = self.config.with(&recipe, &self.bench.jobs[field.probe.job]);
+        let is_barred = match &field.longest {
+            Some((longest, start)) => self.bench.try_out(&config, *longest, start, TOLERATED)?.1 > TOLERATED,
+            None => false,
+        };
+        let (seen, ratio) = match is_barred {
+            true => (field.start.clone(), f64::INFINITY),
+            false => self.bench.try_out(&config, field.probe, &field.start, worst)?,
+        };
         let position = field.tried.partition_point(|tried| tried.ratio <= ratio);
         field.tried.insert(position, Tried { recipe, ratio, seen });
         Ok(ratio)
@@ -119,11 +126,15 @@ impl Explorer<'_> {
     /// `probes` ascend in size. `smaller` are the fields of the next smaller job, if there is one.
     pub fn line(&self, probes: &[Probe], smaller: &[Field]) -> Result<Vec<Field>> {
         let mut fields: Vec<Field> = Vec::new();
-        let is_stuck = self.is_stuck(probes[probes.len() - 1])?;
+        let (start, last) = (self.bench.start, probes[probes.len() - 1]);
+        let seen = self.bench.look(start, last)?;
+        let is_sizeless = seen.lookups.iter().all(|lookup| lookup.bytes.is_none());
+        let is_stuck = is_sizeless && !self.bench.can_simulate(start, last, &seen)?;
+        let longest = is_sizeless.then_some((last, seen));
         for (position, &probe) in probes.iter().enumerate() {
             let ranks = self.bench.jobs[probe.job].ranks();
             let (sweeps, climbs, breadth) = match ranks {
-                _ if self.thorough => (true, true, 4),
+                _ if self.depth == Depth::Thorough => (true, true, 4),
                 _ if position > 0
                     && probe.operation.collective.is_blockwise()
                     && probe.size * u64::from(ranks) > HUGE_BUFFER =>
@@ -138,16 +149,17 @@ impl Explorer<'_> {
                 _ => (false, position % 4 == 0, 2 - position % 2),
             };
             let leeway = match sweeps {
-                _ if self.thorough => f64::INFINITY,
+                _ if self.depth > Depth::Usual => f64::INFINITY,
                 true => HOPELESS,
                 false => PROMISING,
             };
             let start = self.bench.look(self.bench.start, probe)?;
-            let mut field = Field { probe, start, tried: Vec::new(), leeway };
+            let mut field = Field { probe, start, tried: Vec::new(), leeway, longest: longest.clone() };
             self.attempt(&mut field, Recipe::new())?;
             let mut nearby =
                 smaller.iter().take(position + 2).skip(position.saturating_sub(3)).chain(fields.last());
-            let has_prospects = self.thorough || smaller.is_empty() || nearby.any(Field::has_gain);
+            let has_prospects =
+                self.depth == Depth::Thorough || smaller.is_empty() || nearby.any(Field::has_gain);
             if is_stuck || (!has_prospects && self.bench.is_costly(probe, &field.start)?) {
                 fields.push(field);
                 continue;
@@ -189,14 +201,6 @@ impl Explorer<'_> {
         recipe
     }
 
-    /// Whether one rule serves all sizes, and its effect on the largest cannot be simulated.
-    fn is_stuck(&self, largest: Probe) -> Result<bool> {
-        let Bench { start, work_limit, .. } = *self.bench;
-        let seen = self.bench.look(start, largest)?;
-        let is_sizeless = seen.lookups.iter().all(|lookup| lookup.bytes.is_none());
-        Ok(is_sizeless && !self.bench.is_within(work_limit, start, largest, &seen)?)
-    }
-
     /// Tunes each way of running the call, knob by knob.
     fn sweep(&self, field: &mut Field, before: Option<&Field>) -> Result<()> {
         let is_top = |lookup: &&Lookup| {
@@ -217,7 +221,9 @@ impl Explorer<'_> {
             let Some(Tried { mut recipe, ratio, seen }) = field.best_with(top).cloned() else { continue };
             let is_flat = seen.lookups.iter().filter(|lookup| lookup.knob.file != File::Han).count() == 1;
             if swept.contains(&seen.print)
-                || !(self.thorough || is_flat || ratio <= HOPELESS * field.tried[0].ratio)
+                || !(self.depth >= Depth::EveryComponent
+                    || is_flat
+                    || ratio <= HOPELESS * field.tried[0].ratio)
             {
                 continue;
             }
@@ -240,7 +246,7 @@ impl Explorer<'_> {
         for ladder in self.bench.space.options(lookup) {
             let rungs = ladder.iter().enumerate();
             let rungs = rungs.filter(|&(rung, _)| {
-                self.thorough
+                self.depth == Depth::Thorough
                     || rung == ladder.len() - 1
                     || rung == (ladder.len() - 1) / 2
                     || (rung == 0 && is_quick)

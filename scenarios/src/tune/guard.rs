@@ -1,21 +1,22 @@
-//! Looks for calls that the rules make slower, and mends the rules.
+//! Looks for calls that the rules make slower.
 //!
 //! The calls are those of every collective, at sizes between and beyond the tuned ones, on other jobs, and on
 //! machines with other costs. A call whose messages are unchanged needs no simulation. Over a run of sizes
 //! with the same algorithms the ends are simulated, and the middle only while the gain is too small to trust.
 
-use std::collections::btree_map::Entry::Vacant;
+use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use collsim_models::Result;
-use collsim_sim::rules::Span;
 use collsim_sim::{Collective, Operation};
 use rayon::prelude::*;
 
 use super::bench::{Probe, Seen, WIDE_ELEMENT};
-use super::config::{CollectiveSet, Config, File, Key, Lookup};
+use super::config::{CollectiveSet, Config, Key};
 use super::jobs::{FEW_RANKS, Job, PERTURBATION, Role};
-use super::ledger::{Entry, Ledger, Proposal};
+use super::ledger::{Entry, Ledger};
+use super::ratio::Loaded;
 use crate::Setup;
 
 /// Between two sizes with this speed-up and the same algorithms, none is taken to lose.
@@ -27,16 +28,37 @@ const WIDEST_GAP: u64 = 1024;
 const NARROWEST_GAPS: [u64; 2] = [2, 8];
 const SLIM: f64 = 1.1;
 
+/// A threshold is checked from sizes within one part in this many of it.
+const EDGE_SHARE: u64 = 30;
+
 /// However small the tuned sizes are, calls up to this one are checked.
 const FAR_SIZE: u64 = 64 << 20;
 /// Algorithms for a power of two of ranks take up to this much longer when they must fold others in.
 const FOLDING_IN: f64 = 2.0;
 
+/// A call at the start and now.
+#[derive(Clone)]
+struct Sight {
+    probe: Probe,
+    start: Seen,
+    seen: Seen,
+}
+
+impl Sight {
+    fn both(&self) -> [&Seen; 2] {
+        [&self.start, &self.seen]
+    }
+
+    fn is_changed(&self) -> bool {
+        self.seen.print != self.start.print
+    }
+}
+
 /// One collective on one job, over all sizes.
 #[derive(Clone, Default)]
 pub struct Line {
-    probes: Vec<Probe>,
-    start: Vec<Seen>,
+    probes: Arc<[Probe]>,
+    start: Arc<[Seen]>,
     /// The blocks that its calls read when it was last checked.
     read: BTreeSet<Key>,
     /// And the collectives that they were built from.
@@ -45,11 +67,10 @@ pub struct Line {
 }
 
 impl Line {
-    fn note(&mut self, config: &Config, seen: &[Seen]) {
-        let lookups = seen.iter().flat_map(|seen| &seen.lookups);
+    fn note<'s>(&mut self, config: &Config, seen: impl Iterator<Item = &'s Seen> + Clone) {
+        let lookups = seen.clone().flat_map(|seen| &seen.lookups);
         self.read = lookups.map(|lookup| config.key(lookup.knob, lookup.ranks)).collect();
-        self.collectives =
-            seen.iter().map(|seen| seen.collectives).fold(Default::default(), CollectiveSet::with);
+        self.collectives = seen.map(|seen| seen.collectives).fold(Default::default(), CollectiveSet::with);
         self.is_stale = false;
     }
 }
@@ -103,10 +124,12 @@ impl Guards {
         }
         lines.retain(|probes| !probes.is_empty());
         let line = |probes: Vec<Probe>| {
-            let start = ledger.look_along(bench.start, &probes)?;
-            let mut line = Line { probes, ..Line::default() };
-            line.note(&ledger.config, &start);
-            Ok(Line { start, ..line })
+            let library = bench.open(bench.start, probes[0].job)?;
+            let start = probes.iter().map(|&probe| Ok(bench.look_in(&*library, probe)?.0));
+            let start: Vec<Seen> = start.collect::<Result<_>>()?;
+            let mut line = Line { probes: probes.into(), ..Line::default() };
+            line.note(&ledger.config, start.iter());
+            Ok(Line { start: start.into(), ..line })
         };
         Ok(Guards {
             lines: lines.into_par_iter().map(line).collect::<Result<_>>()?,
@@ -114,9 +137,16 @@ impl Guards {
         })
     }
 
+    /// The lines of the jobs that [`Ledger::of_small_jobs`] keeps.
+    pub fn of_small_jobs(&self, jobs: &[Job]) -> Guards {
+        let lines = self.lines.iter().filter(|line| jobs[line.probes[0].job].ranks() <= FEW_RANKS);
+        Guards { lines: lines.cloned().collect(), checked: self.checked.clone() }
+    }
+
     /// Mends the rules until no call loses, or returns one whose loss is due to parameters. Small jobs come
-    /// first, as what they take back needs no check on the large ones.
-    pub fn enforce(&mut self, ledger: &mut Ledger) -> Result<Option<Probe>> {
+    /// first, as what they take back needs no check on the large ones. It also stops once the tuned calls cost more
+    /// than `affordable`.
+    pub fn enforce(&mut self, ledger: &mut Ledger, affordable: f64) -> Result<Option<Probe>> {
         let jobs = ledger.bench.jobs;
         let is_large = |line: &Line| jobs[line.probes[0].job].ranks() > FEW_RANKS;
         loop {
@@ -142,7 +172,7 @@ impl Guards {
                     return Ok(Some(probe));
                 }
             }
-            if self.checked == ledger.config && !only_small {
+            if (self.checked == ledger.config && !only_small) || ledger.tuned_cost() >= affordable {
                 return Ok(None);
             }
         }
@@ -150,11 +180,6 @@ impl Guards {
 }
 
 impl Ledger<'_> {
-    fn look_along(&self, setup: &Setup, probes: &[Probe]) -> Result<Vec<Seen>> {
-        let library = self.bench.open(setup, probes[0].job)?;
-        probes.iter().map(|&probe| Ok(self.bench.look_in(&*library, probe)?.0)).collect()
-    }
-
     /// Whether two calls have the same algorithms, both at the start and now.
     fn run_alike(&self, one: [&Seen; 2], other: [&Seen; 2]) -> bool {
         let answers = |seen: &Seen| {
@@ -186,42 +211,75 @@ impl Ledger<'_> {
         job.ranks() > 4 * FEW_RANKS && self.bench.jobs.iter().enumerate().any(vouches)
     }
 
+    /// The line's calls as they run now, with those on both sides of every threshold that lies between them.
+    fn calls_along(&self, setup: &Setup, line: &Line) -> Result<Vec<Sight>> {
+        let (bench, job) = (self.bench, line.probes[0].job);
+        let (before, now) = (bench.open(bench.start, job)?, bench.open(setup, job)?);
+        let sight = |probe, start| -> Result<Sight> {
+            Ok(Sight { probe, start, seen: bench.look_in(&*now, probe)?.0 })
+        };
+        let ahead =
+            line.probes.iter().zip(&*line.start).rev().map(|(&probe, start)| sight(probe, start.clone()));
+        let (mut ahead, mut calls) = (ahead.collect::<Result<Vec<_>>>()?, Vec::<Sight>::new());
+        while let Some(next) = ahead.pop() {
+            let hides_threshold = |last: &&Sight| {
+                (last.is_changed() || next.is_changed()) && !self.run_alike(last.both(), next.both())
+            };
+            let low = calls.last().filter(hides_threshold).map_or(next.probe.size, |last| last.probe.size);
+            let size = low.midpoint(next.probe.size).next_multiple_of(WIDE_ELEMENT.into());
+            if next.probe.size - low > low / EDGE_SHARE && size < next.probe.size {
+                let probe = Probe { size, ..next.probe };
+                ahead.extend([next, sight(probe, bench.look_in(&*before, probe)?.0)?]);
+            } else {
+                calls.push(next);
+            }
+        }
+        Ok(calls)
+    }
+
     /// The calls of a line that had to be simulated.
     fn check(&self, line: &mut Line) -> Result<Vec<(Probe, Entry)>> {
-        let setup = self.bench.load(&self.config, line.probes[0].job)?;
-        let seen = self.look_along(&setup, &line.probes)?;
-        line.note(&self.config, &seen);
-        let Line { probes, start, .. } = &*line;
+        let (bench, job) = (self.bench, line.probes[0].job);
+        let setup = bench.load(&self.config, job)?;
+        let calls = self.calls_along(&setup, line)?;
+        line.note(&self.config, calls.iter().map(|call| &call.seen));
         let is_open = |&at: &usize| {
-            seen[at].print != start[at].print && !self.is_vouched_for(probes[at], [&start[at], &seen[at]])
+            let call = &calls[at];
+            call.is_changed()
+                && !bench.is_like_smaller_jobs(&self.config, call.probe, &call.seen)
+                && !self.is_vouched_for(call.probe, call.both())
         };
-        let changed: Vec<usize> = (0..probes.len()).filter(is_open).collect();
-        let alike = |&a: &usize, &b: &usize| {
-            a + 1 == b && self.run_alike([&start[a], &seen[a]], [&start[b], &seen[b]])
-        };
-        let is_large = self.bench.jobs[probes[0].job].ranks() > FEW_RANKS;
+        let changed: Vec<usize> = (0..calls.len()).filter(is_open).collect();
+        let alike = |&a: &usize, &b: &usize| a + 1 == b && self.run_alike(calls[a].both(), calls[b].both());
+        let (is_large, loaded) =
+            (bench.jobs[job].ranks() > FEW_RANKS, Loaded { config: &self.config, setup: &setup });
         let mut ratios = BTreeMap::new();
+        let mut ratio_at = |at: usize| -> Result<f64> {
+            Ok(match ratios.entry(at) {
+                Occupied(known) => *known.get(),
+                Vacant(new) => {
+                    *new.insert(bench.ratio(loaded, calls[at].probe, calls[at].both(), f64::INFINITY)?)
+                }
+            })
+        };
         let mut gaps: Vec<_> = changed.chunk_by(alike).map(|run| (run[0], run[run.len() - 1])).collect();
         while let Some((first, last)) = gaps.pop() {
-            for at in [first, last] {
-                if let Vacant(unknown) = ratios.entry(at) {
-                    unknown.insert(self.bench.ratio(
-                        &setup,
-                        probes[at],
-                        [&start[at], &seen[at]],
-                        f64::INFINITY,
-                    )?);
-                }
+            let spread = calls[last].probe.size / calls[first].probe.size.max(1);
+            if is_large && spread < NARROWEST_GAPS[0] && ratio_at(first)? * COMFORTABLE < 1.0 {
+                continue;
             }
-            let spread = probes[last].size / probes[first].size.max(1);
-            let worse = ratios[&first].max(ratios[&last]);
+            let worse = ratio_at(first)?.max(ratio_at(last)?);
             let is_close = worse * COMFORTABLE > 1.0 && spread >= NARROWEST_GAPS[usize::from(is_large)];
-            if last - first > 1 && (spread >= WIDEST_GAP || is_close || (!is_large && worse * SLIM > 1.0)) {
+            let is_slim = !is_large
+                && worse * SLIM > 1.0
+                && calls[last].probe.size - calls[first].probe.size > calls[first].probe.size / 4;
+            if last - first > 1 && (spread >= WIDEST_GAP || is_close || is_slim) {
                 gaps.extend([(first, first.midpoint(last)), (first.midpoint(last), last)]);
             }
         }
         let entry = |(at, ratio): (usize, f64)| {
-            (probes[at], Entry { weight: 0.0, start: start[at].clone(), seen: seen[at].clone(), ratio })
+            let Sight { probe, start, seen } = calls[at].clone();
+            (probe, Entry { weight: 0.0, start, seen, ratio })
         };
         Ok(ratios.into_iter().map(entry).collect())
     }
@@ -232,7 +290,7 @@ impl Ledger<'_> {
         let jobs = self.bench.jobs;
         let mut probes = Vec::new();
         let mut checked: Option<(Probe, &Entry)> = None;
-        for (&probe, entry) in self.entries.iter().filter(|(_, entry)| entry.weight > 0.0) {
+        for (&probe, entry) in self.tuned() {
             let is_measured = self.bench.measured.contains_key(&entry.seen.print);
             let is_close =
                 entry.seen.print != entry.start.print && entry.ratio * PERTURBATION * PERTURBATION > 1.0;
@@ -253,89 +311,5 @@ impl Ledger<'_> {
         }
         probes.retain(|(probe, _)| !self.entries.contains_key(probe));
         self.watch(&probes)
-    }
-
-    /// Takes rules back from a call that loses or hardly gains, at the least cost to the others.
-    fn mend(&mut self, probe: Probe) -> Result<bool> {
-        let entry = self.entries[&probe].clone();
-        if !entry.is_loss() && !self.is_doubtful(probe, &entry) {
-            return Ok(true);
-        }
-        let mut best: Option<Proposal> = None;
-        for config in self.remedies(&entry) {
-            let stake = self.cost(probe, &entry)
-                - self.cost(probe, &self.rated(&config, probe, entry.weight, entry.start.clone())?);
-            let least = best.as_ref().map_or(1e-9, |best| best.gain);
-            if stake > 0.0 {
-                best = self.propose(config, stake)?.filter(|proposal| proposal.gain > least).or(best);
-            }
-        }
-        best.into_iter().for_each(|best| self.accept(best));
-        // Without any of its rules a call is back where it started, unless parameters have changed it.
-        while self.entries[&probe].is_loss() {
-            let mut config = self.config.clone();
-            self.entries[&probe].seen.lookups.iter().for_each(|lookup| config.set_cell(lookup, None));
-            if config == self.config {
-                return Ok(false);
-            }
-            self.impose(config)?;
-        }
-        Ok(true)
-    }
-
-    /// The largest size below that of `lookup` with which a tuned call reads the same cell.
-    fn last_tuned_size(&self, lookup: &Lookup) -> Option<u64> {
-        let tuned =
-            self.entries.values().filter(|entry| entry.weight > 0.0).flat_map(|entry| &entry.seen.lookups);
-        let is_alike = |other: &&Lookup| {
-            (other.ranks, other.knob.file, other.knob.collective)
-                == (lookup.ranks, lookup.knob.file, lookup.knob.collective)
-                && other.cell() == lookup.cell()
-        };
-        tuned
-            .filter(is_alike)
-            .filter(|other| other.bytes < lookup.bytes)
-            .filter_map(|other| other.bytes)
-            .max()
-    }
-
-    fn remedies(&self, entry: &Entry) -> Vec<Config> {
-        let lookups = &entry.seen.lookups;
-        let ruled: Vec<_> = lookups.iter().filter(|lookup| self.config.answer(lookup).is_some()).collect();
-        // A doubt is not worth a rule that a tuned job reads, so only a loss looks further.
-        let is_own = |lookup: &&&Lookup| {
-            let band = self.config.band(lookup.ranks);
-            entry.is_loss()
-                || !self.bench.jobs.iter().any(|job| {
-                    job.role == Role::Tuned && job.sizes().iter().any(|&size| band.contains(size.into()))
-                })
-        };
-        let ruled: Vec<_> = ruled.iter().filter(is_own).copied().collect();
-        let mut remedies = Vec::new();
-        for withdrawn in std::iter::once(&ruled[..]).chain(ruled.chunks(1)) {
-            let (mut whole, mut upper) = (self.config.clone(), self.config.clone());
-            for lookup in withdrawn {
-                whole.set_cell(lookup, None);
-                let (key, cell) = (upper.key(lookup.knob, lookup.ranks), lookup.cell());
-                let min = self.last_tuned_size(lookup).map_or(cell.min, |bytes| bytes + 1);
-                upper.set(key, Span { min, ..cell }, None);
-            }
-            remedies.extend([whole, upper]);
-        }
-        let top = lookups.iter().find(|lookup| lookup.knob.file == File::Han);
-        if let Some(top) = top.filter(|_| entry.is_loss()) {
-            for choice in self.bench.space.options(top).concat() {
-                let mut config = self.config.clone();
-                config.set_cell(top, Some(choice));
-                remedies.push(config);
-            }
-        }
-        let mut distinct = Vec::new();
-        for remedy in remedies {
-            if remedy != self.config && !distinct.contains(&remedy) {
-                distinct.push(remedy);
-            }
-        }
-        distinct
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use collsim_models::machine::Protocol;
-use collsim_models::{Cluster, Machine, Rate, Result, Time};
+use collsim_models::{Cluster, Diagnostic, Machine, Rate, Result, Time};
 use collsim_sim::rules::han::Level;
 
 use super::config::Config;
@@ -13,8 +13,12 @@ use crate::fields::List;
 
 /// Up to this many ranks, a search of every knob is cheap.
 pub const FEW_RANKS: u32 = 64;
+/// And up to this many nodes, all that changes within them is guarded.
+pub const FEW_NODES: u32 = 16;
 /// Parameters act on jobs of any size, so jobs up to this one are checked however small the tuned ones are.
 const CHECKED_RANKS: u32 = 1024;
+
+const SLOW_NETWORK: f64 = 100.0;
 
 /// How far each cost of the machine is taken to be off.
 pub const PERTURBATION: f64 = 1.15;
@@ -61,15 +65,38 @@ pub struct Jobs {
     pub all: Vec<Job>,
     /// With a band for every communicator of a tuned job.
     pub blank: Config,
+    /// The ranks of the least job that is too large to guard, if the machine has room for it.
+    pub unguarded: Option<u32>,
+}
+
+/// The jobs that must not get slower, beside the tuned ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Spread {
+    None,
+    EmptierNodes,
+    AllNodes,
+}
+
+impl Spread {
+    /// On a very slow network, what suits one shape differs so much from what suits a fuller one that few rules would
+    /// be left. The note then says that those are not guarded.
+    pub fn usual(Machine { node, .. }: &Machine) -> (Spread, Option<Diagnostic>) {
+        if !node.core.copy_rate.is_limited() || node.nic.rate * SLOW_NETWORK >= node.core.copy_rate {
+            return (Spread::AllNodes, None);
+        }
+        let note = Diagnostic::note(format!(
+            "the network is over {SLOW_NETWORK} times slower than memory, so the rules are not checked on fuller nodes"
+        ));
+        (Spread::EmptierNodes, Some(note.help("name the other ranks per node that you use in --guard-ppn")))
+    }
 }
 
 impl Jobs {
-    /// `spreads` says whether jobs other than the tuned ones must be guarded.
     pub fn new(
         scenario: &Scenario,
         machine: &Arc<Machine>,
         other_ppn: &[u32],
-        spreads: bool,
+        spread: Spread,
     ) -> Result<Jobs> {
         let job = |machine: &Arc<Machine>, nodes: u32, ppn: u32, role: Role| {
             let shape =
@@ -89,15 +116,17 @@ impl Jobs {
                 all.push(job(machine, nodes, ppn, role)?);
             }
         }
-        let blank = Config::new(all[scouts.len()..].iter().flat_map(Job::sizes));
+        let room = machine.nodes.unwrap_or(u32::MAX);
+        let reach = (2 * most).max(CHECKED_RANKS / ppn).min(room);
+        let largest = (spread != Spread::None && reach < room).then_some(reach * ppn);
+        let blank = Config::new(all[scouts.len()..].iter().flat_map(Job::sizes).chain(largest));
         for (variant, dearer) in PERTURBED.into_iter().enumerate() {
             let machine = Arc::new(perturbed(machine, dearer));
             for &nodes in &tuned {
                 all.push(job(&machine, nodes, ppn, Role::Perturbed(variant))?);
             }
         }
-        if spreads {
-            let reach = (2 * most).max(CHECKED_RANKS / ppn).min(machine.nodes.unwrap_or(u32::MAX));
+        if spread != Spread::None {
             for &other in other_ppn {
                 job(machine, fewest, other, Role::Guard)?;
             }
@@ -107,11 +136,18 @@ impl Jobs {
                 // A job that the machine has no room for needs no check.
                 all.extend(untuned.filter_map(|nodes| job(machine, nodes, other, Role::Guard).ok()));
             }
-            let sparse = sparser_shapes(&blank, ppn, most).into_iter();
-            let sparse = sparse.filter(|(nodes, other)| *nodes <= reach && !other_ppn.contains(other));
-            all.extend(sparse.filter_map(|(nodes, other)| job(machine, nodes, other, Role::Guard).ok()));
+            let mut shapes = sparser_shapes(&blank, ppn, most);
+            if spread == Spread::AllNodes {
+                let cores = machine.node.cores() / scenario.cores_per_rank.unwrap_or(1).max(1);
+                let fullest = cores.min(FEW_RANKS.max(2 * ppn));
+                shapes.extend(fuller_shapes(&blank, ppn, most).filter(|&(_, other)| other <= fullest));
+            }
+            shapes.retain(|(nodes, other)| *nodes <= reach && !other_ppn.contains(other));
+            all.extend(
+                shapes.into_iter().filter_map(|(nodes, other)| job(machine, nodes, other, Role::Guard).ok()),
+            );
         }
-        Ok(Jobs { all, blank })
+        Ok(Jobs { all, blank, unguarded: largest.map(|ranks| ranks + 1) })
     }
 }
 
@@ -125,7 +161,9 @@ fn guard_counts(blank: &Config, ppn: u32, most: u32, reach: u32) -> BTreeSet<u32
             // The rules for a whole job also serve the leaders of a job with that many nodes.
             let has_rules = band.max <= u64::from(most) * u64::from(ppn);
             let is_wanted = |&nodes: &u64| has_rules || nodes.is_power_of_two();
-            counts.extend([first, last].into_iter().filter(|_| first <= last).filter(is_wanted));
+            // Far beyond the tuned jobs, one end of a band stands for it.
+            let ends = [first, last].into_iter().take(if first > most.max(FEW_RANKS).into() { 1 } else { 2 });
+            counts.extend(ends.filter(|_| first <= last).filter(is_wanted));
         }
     }
     counts.into_iter().map(|nodes| nodes as u32).filter(|nodes| nodes * ppn > 1).collect()
@@ -157,6 +195,23 @@ fn sparser_shapes(blank: &Config, ppn: u32, most: u32) -> BTreeSet<(u32, u32)> {
     }
     shapes.retain(|&(_, other)| other < ppn);
     shapes
+}
+
+/// Jobs with more ranks on a node, which read the same rules: for each band, its ranks all on one node, on two
+/// or four, and on nodes that are twice as full. The first also stands for the nodes of a larger job.
+fn fuller_shapes(blank: &Config, ppn: u32, most: u32) -> impl Iterator<Item = (u32, u32)> {
+    let bands = blank.bands().filter(move |band| band.min <= u64::from(most * ppn));
+    bands.flat_map(move |band| {
+        let (first, last) = (band.min as u32, band.max as u32);
+        let shapes = [
+            (1, first),
+            (1, last),
+            (2, first.div_ceil(2)),
+            (4, first.div_ceil(4)),
+            (first.div_ceil(2 * ppn), 2 * ppn),
+        ];
+        shapes.into_iter().filter(move |&(nodes, other)| other > ppn && band.contains((nodes * other).into()))
+    })
 }
 
 fn perturbed(machine: &Machine, dearer: [bool; 4]) -> Machine {

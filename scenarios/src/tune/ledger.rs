@@ -6,14 +6,15 @@
 use std::collections::BTreeMap;
 
 use collsim_models::Result;
+use collsim_sim::rules::Span;
 use rayon::prelude::*;
 
 use super::bench::{Bench, Probe, Seen};
-use super::config::Config;
+use super::config::{CollectiveSet, Config};
 use super::jobs::Role;
 
 /// No watched call may get slower than this.
-const TOLERATED: f64 = 1.02;
+pub const TOLERATED: f64 = 1.02;
 /// Outweighs any gain.
 const LOSS_PENALTY: f64 = 1000.0;
 /// For a rule that gains less than twice the margin on a job that was not tuned, and stands for many that are
@@ -54,6 +55,12 @@ pub struct Proposal {
     pub gain: f64,
 }
 
+impl Proposal {
+    pub fn pays(&self) -> bool {
+        self.gain > 1e-9
+    }
+}
+
 impl Ledger<'_> {
     pub fn is_doubtful(&self, probe: Probe, entry: &Entry) -> bool {
         self.bench.jobs[probe.job].role == Role::Guard
@@ -67,13 +74,15 @@ impl Ledger<'_> {
         entry.weight * logarithm + loss + if self.is_doubtful(probe, entry) { DOUBT_PENALTY } else { 0.0 }
     }
 
+    /// The calls that are to get faster.
+    pub fn tuned(&self) -> impl Iterator<Item = (&Probe, &Entry)> {
+        let jobs = (0..self.bench.jobs.len()).filter(|&job| self.bench.jobs[job].role == Role::Tuned);
+        jobs.flat_map(|job| self.entries_of(job)).filter(|(_, entry)| entry.weight > 0.0)
+    }
+
     /// Of the tuned calls, without penalties.
     pub fn tuned_cost(&self) -> f64 {
-        self.entries
-            .values()
-            .filter(|entry| entry.weight > 0.0)
-            .map(|entry| entry.weight * entry.ratio.ln())
-            .sum()
+        self.tuned().map(|(_, entry)| entry.weight * entry.ratio.ln()).sum()
     }
 
     pub fn rated(&self, config: &Config, probe: Probe, weight: f64, start: Seen) -> Result<Entry> {
@@ -90,26 +99,30 @@ impl Ledger<'_> {
         Ok(())
     }
 
+    /// The watched calls of one job.
+    pub fn entries_of(&self, job: usize) -> impl Iterator<Item = (&Probe, &Entry)> {
+        self.entries.range(Probe::first_of(job)..Probe::first_of(job + 1))
+    }
+
     /// The watched calls whose look-ups `config` answers otherwise, those of small jobs first.
     fn touched(&self, config: &Config) -> Vec<(Probe, &Entry)> {
-        let changed = self.config.changed_blocks(config);
-        let is_touched = |entry: &Entry| {
-            entry.seen.lookups.iter().any(|lookup| {
-                changed
-                    .iter()
-                    .any(|key| (key.file, key.collective) == (lookup.knob.file, lookup.knob.collective))
-                    && config.answer(lookup) != self.config.answer(lookup)
-            })
+        let (changed, reached) =
+            (self.config.changed_blocks(config), self.config.changed_collectives(config));
+        let ruled: CollectiveSet = changed.iter().map(|key| key.collective).collect();
+        let bands: Vec<Span> = changed.iter().map(|key| config.band(key.band)).collect();
+        let may_be_touched = |&job: &usize| {
+            let reads = |ranks: u32| bands.iter().any(|band| band.contains(ranks.into()));
+            reached != CollectiveSet::default() || self.bench.jobs[job].sizes().into_iter().any(reads)
         };
-        let reached = self.config.changed_collectives(config);
-        let mut touched: Vec<_> = self
-            .entries
-            .iter()
-            .filter(|(_, entry)| entry.seen.collectives.meets(reached) || is_touched(entry))
-            .map(|(&probe, entry)| (probe, entry))
-            .collect();
-        touched.sort_by_key(|(probe, _)| self.bench.jobs[probe.job].ranks());
-        touched
+        let is_touched = |Entry { seen, .. }: &Entry| {
+            seen.collectives.meets(reached)
+                || (seen.collectives.meets(ruled)
+                    && seen.lookups.iter().any(|lookup| config.answer(lookup) != self.config.answer(lookup)))
+        };
+        let mut jobs: Vec<usize> = (0..self.bench.jobs.len()).filter(may_be_touched).collect();
+        jobs.sort_by_key(|&job| self.bench.jobs[job].ranks());
+        let entries = jobs.into_iter().flat_map(|job| self.entries_of(job));
+        entries.filter(|(_, entry)| is_touched(entry)).map(|(&probe, entry)| (probe, entry)).collect()
     }
 
     /// Gives up, and returns `None`, once the edit has lost more than `stake` on the calls seen so far.
@@ -143,7 +156,7 @@ impl Ledger<'_> {
 
     /// Takes the edit if it pays.
     pub fn offer(&mut self, config: Config, stake: f64) -> Result<bool> {
-        let paying = self.propose(config, stake)?.filter(|proposal| proposal.gain > 1e-9);
+        let paying = self.propose(config, stake)?.filter(Proposal::pays);
         Ok(paying.map(|proposal| self.accept(proposal)).is_some())
     }
 }

@@ -6,8 +6,9 @@ use collsim_models::diagnostic::read_lines;
 use collsim_models::{Bytes, Diagnostic, Result};
 use collsim_sim::{Collective, Operation};
 
+use crate::spreadsheet::{Row, Table};
+
 const COLUMNS: [&str; 3] = ["collective", "bytes", "calls"];
-const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
 const MAX_ROWS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,46 +31,21 @@ pub fn load(path: &Path) -> Result<Vec<Calls>> {
 }
 
 fn read(text: &str) -> Result<Vec<Calls>> {
-    let header = |(line, row): (usize, &str)| {
-        SEPARATORS.into_iter().find_map(|separator| {
-            let names = fields(row, separator);
-            let columns =
-                COLUMNS.map(|column| names.iter().position(|name| name.eq_ignore_ascii_case(column)));
-            Some((line, separator, [columns[0]?, columns[1]?, columns[2]?]))
-        })
-    };
-    let Some((first, separator, columns)) = text.lines().enumerate().find_map(header) else {
+    let Some(table) = Table::find(text, &COLUMNS) else {
         let error = Diagnostic::error("no line names the columns `collective`, `bytes` and `calls`");
         return Err(
             error.help("a scenario with a workload goes in place of --mix, as in `collsim tune step.ron`")
         );
     };
-    let mut mix = Vec::new();
-    for (row, line) in
-        text.lines().zip(1..).skip(first + 1).filter(|(row, _)| !row.trim_start().starts_with('#'))
-    {
-        let fields = fields(row, separator);
-        if fields.iter().any(|field| !field.is_empty()) {
-            let cells = columns.map(|column| fields.get(column).map_or("", String::as_str));
-            mix.push(calls(cells).map_err(|error| error.at_line(line))?);
-        }
-    }
+    let read =
+        |row: &Row| calls(COLUMNS.map(|column| row.text(column))).map_err(|error| error.at_line(row.line));
+    let mix: Vec<Calls> = table.rows(&COLUMNS)?.iter().map(read).collect::<Result<_>>()?;
     match mix.len() {
         _ if mix.iter().all(|calls| calls.count == 0.0) => Err(Diagnostic::error("the mix has no calls")),
         0..=MAX_ROWS => Ok(mix),
         _ => Err(Diagnostic::error(format!("the mix has more than the limit of {MAX_ROWS} rows"))
             .help("merge similar sizes")),
     }
-}
-
-fn fields(row: &str, separator: u8) -> Vec<String> {
-    let mut reader =
-        csv::ReaderBuilder::new().has_headers(false).delimiter(separator).from_reader(row.as_bytes());
-    reader
-        .records()
-        .flatten()
-        .flat_map(|record| record.iter().map(|field| field.trim().to_owned()).collect::<Vec<_>>())
-        .collect()
 }
 
 fn calls([name, size, count]: [&str; 3]) -> Result<Calls> {

@@ -1,23 +1,29 @@
 //! Searches for the rules and parameters that make a library fastest on a machine.
 //!
 //! A [`spaces::Space`] says what a library lets one choose, and the [`bench`] times a choice. For each job,
-//! [`explore`] finds the best recipes of single calls, and [`assemble`] fits them into rules that the calls
-//! share, judged by the [`ledger`]. [`guard`] takes back whatever makes another call slower. [`parameters`]
+//! [`explore`] finds the best recipes of single calls, and [`adopt`] fits them into rules that the calls
+//! share, judged by the [`ledger`]. [`extend`] carries them further,
+//! [`guard`] looks for other calls that get slower, and [`mend`] helps them.
+//! [`parameters`]
 //! come last, and stay only if the guards pass again.
 
-mod assemble;
+mod adopt;
 mod bench;
 mod config;
 mod explore;
+mod extend;
 mod guard;
 mod jobs;
 mod ledger;
 mod measured;
+mod mend;
 mod mix;
 mod outcome;
 mod parameters;
+mod ratio;
 mod search;
 mod spaces;
+mod work;
 mod workload_mix;
 
 use std::collections::BTreeSet;
@@ -32,13 +38,15 @@ pub use mix::load as load_mix;
 pub use outcome::{Gain, Outcome, mean_speed_up};
 
 use self::bench::Bench;
-use self::jobs::{Jobs, Role};
+use self::jobs::{Jobs, Role, Spread};
 use self::mix::Calls;
 use self::search::Search;
 use self::spaces::{Destination, Space};
+use crate::calibration::trust;
 use crate::fields::List;
 use crate::journal::{Journal, digest};
 use crate::measurements::Series;
+use crate::wording::counted;
 use crate::{Effort, Scenario, Setup, Shard};
 
 const DEFAULT_SIZES: &str = "8:1G";
@@ -59,7 +67,7 @@ pub struct Options {
     pub thorough: bool,
     /// The most messages of one simulation, once its loops are shortened.
     pub work_limit: u64,
-    /// Other numbers of ranks on a node with which no call may get slower.
+    /// Numbers of ranks on a node with which no call may get slower. They replace the sample of fuller nodes.
     pub other_ppn: Vec<u32>,
     /// Lets the rules slow any job but the tuned ones.
     pub these_jobs_only: bool,
@@ -139,6 +147,7 @@ impl Tuner {
     pub fn new(mut scenario: Scenario, mut options: Options) -> Result<Tuner> {
         refuse_unsupported(&scenario)?;
         let workload = workload_mix::take(&mut scenario, options.communicator.as_deref())?;
+        let names_ppn = !options.other_ppn.is_empty() || !workload.calls.is_empty();
         options.other_ppn.extend(workload.other_ppn);
         let given = Setup::new(scenario.clone())?;
         if has_errors(&given.diagnostics) {
@@ -156,10 +165,15 @@ impl Tuner {
                 job.ranks()
             )));
         }
-        let jobs =
-            Jobs::new(&scenario, &machine, &options.other_ppn, space.spreads() && !options.these_jobs_only)?;
+        let (spread, unguarded) = match names_ppn {
+            _ if options.these_jobs_only || !space.spreads() => (Spread::None, None),
+            true => (Spread::EmptierNodes, None),
+            false => Spread::usual(&machine),
+        };
+        let jobs = Jobs::new(&scenario, &machine, &options.other_ppn, spread)?;
 
         let mut diagnostics = [given.diagnostics.clone(), notes, workload.notes].concat();
+        diagnostics.extend(unguarded);
         let (steerable, library) = (space.operations(), given.library.name());
         let mut mix = options.mix.as_deref().map(mix::load).transpose()?.unwrap_or_default();
         mix.extend(workload.calls);
@@ -198,6 +212,12 @@ impl Tuner {
         };
         let library = libraries::load(&library, &space.settings(&jobs.blank))?.library;
         let start = Setup { scenario: plain, machine: Some(machine), library, diagnostics: Vec::new() };
+        let calls = Scenario {
+            collective: Some(List(operations.clone())),
+            sizes: Some("8".parse()?),
+            ..start.scenario.clone()
+        };
+        diagnostics.extend(trust(&Setup { scenario: calls, ..given }.cases()?));
         Ok(Tuner {
             sizes: sizes(&scenario)?,
             options,
@@ -216,7 +236,8 @@ impl Tuner {
         let tuned: Vec<_> = self.jobs.all.iter().filter(|job| job.role == Role::Tuned).collect();
         let nodes: Vec<_> = tuned.iter().map(|job| job.nodes.to_string()).collect();
         let (library, machine) = (self.start.library.name(), &tuned[0].cluster.machine().name);
-        format!("{library} on {machine}: {} nodes of {} ranks", nodes.join(", "), tuned[0].ppn)
+        let noun = if nodes == ["1"] { "node" } else { "nodes" };
+        format!("{library} on {machine}: {} {noun} of {}", nodes.join(", "), counted(tuned[0].ppn, "rank"))
     }
 
     /// Of all that the times depend on, but for the calls and the rules.
@@ -232,7 +253,7 @@ impl Tuner {
         let values = self.space.settings(&self.jobs.blank);
         digest((
             env!("CARGO_PKG_VERSION"),
-            effort.exact,
+            (effort.exact, self.options.thorough, self.options.work_limit),
             format!("{calls:?} {machine:?} {seat:?} {values:?}"),
         ))
     }
@@ -258,6 +279,8 @@ impl Tuner {
             space: &*self.space,
             jobs: &self.jobs.all,
             start: &self.start,
+            blank: &self.jobs.blank,
+            thorough,
             effort,
             journal: Journal::open(folder, "times", shard)?,
             context: self.context(effort),
@@ -269,8 +292,8 @@ impl Tuner {
         bench.measured = times;
         let operations =
             &shard.map_or_else(|| self.operations.clone(), |shard| shard.share(self.operations.clone()));
-        let (sizes, mix, blank) = (&self.sizes, &self.mix, &self.jobs.blank);
-        let search = Search { bench: &bench, operations, sizes, mix, thorough, blank };
+        let (sizes, mix, unguarded) = (&self.sizes, &self.mix, self.jobs.unguarded);
+        let search = Search { bench: &bench, operations, sizes, mix, unguarded };
         let (ledger, notes) = search.run(1.0 + margin)?;
         warnings.extend(notes);
         if shard.is_some() {
@@ -279,12 +302,15 @@ impl Tuner {
 
         let title = self.title();
         let cautions = [
-            (commutative_only, "\nOnly for applications whose operations are all commutative."),
-            (full_counts, "\nOnly for applications that pass true send counts, also where MPI ignores them."),
-            (self.options.these_jobs_only, "\nOnly for these jobs. Others may get slower."),
+            (commutative_only, "only for applications whose operations are all commutative"),
+            (full_counts, "only for applications that pass true send counts, also where MPI ignores them"),
+            (self.options.these_jobs_only, "only for these jobs; others may get slower"),
         ];
-        let caution: String =
-            cautions.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
+        let mut caution = String::new();
+        for (_, text) in cautions.into_iter().filter(|(applies, _)| *applies) {
+            caution += &format!("\nUse this {text}.");
+            warnings.push(Diagnostic::warning(format!("the files are {text}")));
+        }
         let heading = format!(
             "{title}\nWritten by collsim {} from simulated times.{caution}",
             env!("CARGO_PKG_VERSION")
@@ -293,7 +319,7 @@ impl Tuner {
         let files =
             self.space.files(&ledger.config, &Destination { folder, title: &heading, purpose: &purpose })?;
         files.iter().try_for_each(|(name, text)| write(name, text))?;
-        let (gains, maps) = search.read_back(folder)?;
+        let (gains, maps) = search.read_back(folder, &ledger.config)?;
         let skipped = gains.iter().filter(|gain| gain.is_skipped).count();
         warnings.extend((skipped > 0).then(|| {
             Diagnostic::warning(format!(

@@ -4,20 +4,22 @@ use std::path::{Path, PathBuf};
 
 use collsim_models::{Bytes, Diagnostic, Result, Time};
 use collsim_sim::Operation;
-use collsim_sim::libraries::{self, Loaded};
+use collsim_sim::engine::Rigour;
+use collsim_sim::libraries;
 use collsim_sim::rules::han::Level;
 use collsim_sim::rules::{Span, has_errors};
 use rayon::prelude::*;
 
-use super::bench::Probe;
-use super::config::Key;
+use super::bench::{Probe, Seen};
+use super::config::{Config, Key};
 use super::jobs::Role;
 use super::ledger::Ledger;
+use super::ratio::Loaded;
 use super::search::Search;
 use super::spaces::SCRIPT;
+use crate::Scenario;
 use crate::fields::List;
 use crate::rules_diff::{DecisionMap, Survey};
-use crate::{Scenario, Setup};
 
 /// One tuned call, before and after.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +32,8 @@ pub struct Gain {
     pub times: Option<[Time; 2]>,
     /// Whether each time is a measurement.
     pub measured: [bool; 2],
+    /// Whether a simulated time may be a few percent from that of `run`.
+    pub is_rough: bool,
     pub algorithms: [String; 2],
     /// How often the application's mix has it.
     pub calls: f64,
@@ -82,7 +86,7 @@ impl Ledger<'_> {
     /// The tuned calls that a rule serves, and what they gain.
     pub fn purpose(&self, key: Key, bytes: Span) -> String {
         let mut uses = std::collections::BTreeMap::new();
-        for (probe, entry) in self.entries.iter().filter(|(_, entry)| entry.weight > 0.0) {
+        for (probe, entry) in self.tuned() {
             for lookup in &entry.seen.lookups {
                 if self.config.key(lookup.knob, lookup.ranks) == key
                     && bytes.contains(lookup.bytes.unwrap_or(0))
@@ -108,10 +112,11 @@ impl Ledger<'_> {
 
 impl Search<'_> {
     /// Also returns the decision maps.
-    pub fn read_back(&self, folder: &Path) -> Result<(Vec<Gain>, Vec<DecisionMap>)> {
+    pub fn read_back(&self, folder: &Path, config: &Config) -> Result<(Vec<Gain>, Vec<DecisionMap>)> {
         let (bench, start) = (self.bench, self.bench.start);
         let deployed = Scenario { env_files: vec![folder.join(SCRIPT)], ..start.scenario.clone() };
-        let Loaded { library, diagnostics } = libraries::load(&start.library.name(), &deployed.settings())?;
+        let libraries::Loaded { library, diagnostics } =
+            libraries::load(&start.library.name(), &deployed.settings())?;
         if has_errors(&diagnostics) {
             let faults: Vec<_> = diagnostics.iter().map(ToString::to_string).collect();
             return Err(Diagnostic::error(format!(
@@ -123,8 +128,8 @@ impl Search<'_> {
         let tuned = || (0..bench.jobs.len()).filter(|&job| bench.jobs[job].role == Role::Tuned);
         let lines = self.operations.iter().flat_map(|&operation| tuned().map(move |job| (job, operation)));
         let probes: Vec<Probe> = lines.flat_map(|(job, operation)| self.probes(job, operation)).collect();
-        let gains =
-            probes.into_par_iter().map(|probe| self.gain([start, &after], probe)).collect::<Result<_>>()?;
+        let both = [Loaded { config: bench.blank, setup: start }, Loaded { config, setup: &after }];
+        let gains = probes.into_par_iter().map(|probe| self.gain(both, probe)).collect::<Result<_>>()?;
 
         let sizes = self.sizes.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
         let calls = Scenario {
@@ -133,13 +138,14 @@ impl Search<'_> {
             ..Scenario::default()
         };
         let mut survey = Survey::new(vec![start.scenario.under(&calls), deployed.under(&calls)])?;
-        survey.sweep.setups[0].library = bench.load(self.blank, 0)?.library;
+        survey.sweep.setups[0].library = bench.load(bench.blank, 0)?.library;
         let mut maps = survey.maps()?;
         maps.iter_mut().zip(["before", "after"]).for_each(|(map, label)| map.label = label.into());
         Ok((gains, maps))
     }
 
-    fn gain(&self, setups: [&Setup; 2], probe: Probe) -> Result<Gain> {
+    fn gain(&self, both: [Loaded; 2], probe: Probe) -> Result<Gain> {
+        let setups = both.map(|loaded| loaded.setup);
         let (bench, job) = (self.bench, &self.bench.jobs[probe.job]);
         let look = |setup| bench.look_in(&*bench.open(setup, probe.job)?, probe);
         let [(before, old), (after, new)] = [look(setups[0])?, look(setups[1])?];
@@ -149,8 +155,12 @@ impl Search<'_> {
 
         let is_wanted =
             before.print != after.print || calls > 0.0 || measured[0] || !bench.is_costly(probe, &before)?;
+        let time = |loaded: Loaded, seen: &Seen| match seen.rigour {
+            Rigour::Checked => bench.time(loaded.setup, probe, seen),
+            Rigour::Rough => bench.drawn_time(Time::NEVER, loaded, probe, seen),
+        };
         let times = match is_wanted {
-            true => bench.time(setups[0], probe, &before)?.zip(bench.time(setups[1], probe, &after)?),
+            true => time(both[0], &before)?.zip(time(both[1], &after)?),
             false => None,
         };
         Ok(Gain {
@@ -160,9 +170,10 @@ impl Search<'_> {
             size: Bytes(probe.size),
             times: times.map(Into::into),
             measured,
+            is_rough: [before.rigour, after.rigour].contains(&Rigour::Rough),
             algorithms: [old.algorithm(), new.algorithm()],
             calls,
-            is_skipped: times.is_none() && !bench.is_within(bench.work_limit, setups[0], probe, &before)?,
+            is_skipped: times.is_none() && !bench.can_simulate(setups[0], probe, &before)?,
         })
     }
 }

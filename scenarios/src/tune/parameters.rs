@@ -1,33 +1,37 @@
 //! Tunes what no rule can say: parameters, which hold for every size and job at once.
 
 use collsim_models::{Bytes, Diagnostic, Result};
+use collsim_sim::rules::Span;
 use rayon::prelude::*;
 
 use super::bench::Probe;
 use super::config::{Config, File, Recipe};
-use super::explore::{Explorer, Field, Tried};
+use super::explore::{Field, Tried};
 use super::jobs::{FEW_RANKS, Job, Role};
 use super::ledger::{Entry, Ledger};
 use super::spaces::Group;
 
 impl Ledger<'_> {
-    /// The call as the rules have it, and with each other answer that HAN could give. Best first.
-    fn ways_to_run(&self, config: &Config, probe: Probe) -> Result<Vec<Tried>> {
-        let start = &self.entries[&probe].start;
+    /// The call as the rules have it, and with each other answer of HAN's that the parameters of `config` change.
+    /// Best first.
+    fn ways_to_run(&self, config: &Config, without: &Config, probe: Probe) -> Result<Vec<Tried>> {
+        let (start, job) = (&self.entries[&probe].start, &self.bench.jobs[probe.job]);
         let top = start.lookups.iter().find(|lookup| lookup.knob.file == File::Han);
         let tops = top.iter().flat_map(|top| {
             self.bench.space.options(top).concat().into_iter().map(|choice| vec![(top.knob, choice)])
         });
-        let attempt = |recipe: Recipe| {
-            let config = Explorer { bench: self.bench, config, thorough: false }.applied(&recipe, probe.job);
-            self.bench.try_out(&config, probe, start, f64::INFINITY).map(|(seen, ratio)| Tried {
-                recipe,
-                ratio,
-                seen,
-            })
-        };
-        let mut tried =
-            std::iter::once(Recipe::new()).chain(tops).map(attempt).collect::<Result<Vec<_>>>()?;
+        let mut tried = Vec::new();
+        for recipe in std::iter::once(Recipe::new()).chain(tops) {
+            let look = |config: &Config| {
+                self.bench.look(&self.bench.load(&config.with(&recipe, job), probe.job)?, probe)
+            };
+            // The others have been tried before, and may have lost to the guards.
+            if recipe.is_empty() || look(config)?.print != look(without)?.print {
+                let (seen, ratio) =
+                    self.bench.try_out(&config.with(&recipe, job), probe, start, f64::INFINITY)?;
+                tried.push(Tried { recipe, ratio, seen });
+            }
+        }
         tried.sort_by(|a, b| a.ratio.total_cmp(&b.ratio));
         Ok(tried)
     }
@@ -35,17 +39,14 @@ impl Ledger<'_> {
     /// The cost of some calls if each took its best way.
     fn best_cost(&self, config: &Config, probes: &[Probe]) -> Result<f64> {
         let cost = |&probe: &Probe| {
-            let Tried { ratio, seen, .. } = self.ways_to_run(config, probe)?.swap_remove(0);
+            let Tried { ratio, seen, .. } = self.ways_to_run(config, &self.config, probe)?.swap_remove(0);
             Ok(self.cost(probe, &Entry { ratio, seen, ..self.entries[&probe].clone() }))
         };
         Ok(probes.par_iter().map(cost).collect::<Result<Vec<f64>>>()?.iter().sum())
     }
 
     fn tuned_probes(&self, group: &Group) -> Vec<Probe> {
-        let tuned = self
-            .entries
-            .iter()
-            .filter(|(probe, entry)| entry.weight > 0.0 && group.operations.contains(&probe.operation));
+        let tuned = self.tuned().filter(|(probe, _)| group.operations.contains(&probe.operation));
         tuned.map(|(&probe, _)| probe).collect()
     }
 
@@ -90,7 +91,12 @@ impl Ledger<'_> {
             }
         }
         let gain = before.iter().sum::<f64>() - held.iter().sum::<f64>();
-        Ok((gain > noticeable * by_job.len() as f64 || !group.given.is_empty()).then_some(best))
+        // Where other jobs must be guarded against it, a parameter has to gain the margin on average.
+        let needed = match self.bench.jobs.iter().any(|job| job.role == Role::Guard) {
+            true => sample.iter().map(|probe| self.entries[probe].weight).sum(),
+            false => by_job.len() as f64,
+        };
+        Ok((gain > noticeable * needed || !group.given.is_empty()).then_some(best))
     }
 
     /// Why the parameters of this ledger are not written, although they gain on those of `kept`.
@@ -102,8 +108,7 @@ impl Ledger<'_> {
             .filter(|(name, value)| kept.config.parameters.get(*name) != Some(value));
         let changed: Vec<_> = changed.map(|(name, value)| format!("{name}={value}")).collect();
         let gain = |(probe, entry): (&Probe, &Entry)| Some(entry.ratio / self.entries.get(probe)?.ratio);
-        let most =
-            kept.entries.iter().filter(|(_, entry)| entry.weight > 0.0).filter_map(gain).fold(1.0, f64::max);
+        let most = kept.tuned().filter_map(gain).fold(1.0, f64::max);
         let Job { nodes, ppn, .. } = self.bench.jobs[loser.job];
         let loss = match self.entries[&loser].ratio {
             f64::INFINITY => "cannot be checked".into(),
@@ -118,24 +123,43 @@ impl Ledger<'_> {
         .help("to have it all the same, tune again with it as --mca")
     }
 
+    /// Keeps the jobs from `ranks` on, which no guard has seen, away from parameters that cost more with every node.
+    pub fn steer_round_parameters(&mut self, ranks: u32) {
+        let bands: Vec<Span> = self.config.bands().filter(|band| band.min >= ranks.into()).collect();
+        for (knob, choice) in self.bench.space.way_round(&self.config) {
+            for band in &bands {
+                self.config.set(self.config.key(knob, band.min as u32), Span::ALL, Some(choice));
+            }
+        }
+    }
+
+    /// This ledger with the calls on small jobs alone.
+    pub fn of_small_jobs(&self) -> Self {
+        let mut small = self.clone();
+        small.entries.retain(|probe, _| self.bench.jobs[probe.job].ranks() <= FEW_RANKS);
+        small
+    }
+
     /// Takes the parameters of `config`, and lets each call choose its way again.
     pub fn change_parameters(&mut self, config: Config, group: &Group) -> Result<()> {
-        // The guards find these again, small jobs first, so that a loss shows before the large ones are simulated.
+        // The guards find these again.
         let reached = self.config.changed_collectives(&config);
         self.entries.retain(|probe, entry| {
             self.bench.jobs[probe.job].role != Role::Guard || !entry.seen.collectives.meets(reached)
         });
+        let without = self.config.clone();
         self.impose(config)?;
         let field = |probe| {
             Ok(Field {
                 probe,
                 start: self.entries[&probe].start.clone(),
-                tried: self.ways_to_run(&self.config, probe)?,
+                tried: self.ways_to_run(&self.config, &without, probe)?,
                 leeway: f64::INFINITY,
+                longest: None,
             })
         };
         let fields: Vec<Field> =
             self.tuned_probes(group).into_par_iter().map(field).collect::<Result<_>>()?;
-        self.adopt(&fields)
+        self.adopt(&fields).map(drop)
     }
 }

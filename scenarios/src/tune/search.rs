@@ -6,14 +6,17 @@ use rayon::prelude::*;
 
 use super::bench::{Bench, Probe};
 use super::config::Config;
-use super::explore::{Explorer, Field};
+use super::explore::{Depth, Explorer, Field};
 use super::guard::Guards;
 use super::jobs::Role;
 use super::ledger::Ledger;
 use super::mix::Calls;
+use super::spaces::Group;
 
 /// With a mix, the weight that a call has beside its share of the application's time.
 const WEIGHT_OUTSIDE_MIX: f64 = 0.02;
+
+const SECOND_CHANCES: usize = 3;
 
 pub struct Search<'s> {
     pub bench: &'s Bench<'s>,
@@ -21,9 +24,31 @@ pub struct Search<'s> {
     /// Ascending.
     pub sizes: &'s [u64],
     pub mix: &'s [Calls],
-    pub thorough: bool,
-    /// The starting configuration.
-    pub blank: &'s Config,
+    /// The ranks of the least job that is too large to guard.
+    pub unguarded: Option<u32>,
+}
+
+enum Verdict<'s> {
+    Gains(Box<(Ledger<'s>, Guards)>),
+    NoGain,
+    Slows(Diagnostic),
+}
+
+/// Takes the parameters of `config`, and mends the rules around them.
+fn try_parameters<'s>(
+    ledger: &Ledger<'s>,
+    guards: &Guards,
+    config: &Config,
+    group: &Group,
+) -> Result<Verdict<'s>> {
+    let (mut trial, mut guards, cost) = (ledger.clone(), guards.clone(), ledger.tuned_cost());
+    trial.change_parameters(config.clone(), group)?;
+    let loser = if trial.tuned_cost() < cost { guards.enforce(&mut trial, cost)? } else { None };
+    Ok(match loser {
+        Some(loser) => Verdict::Slows(trial.refusal(ledger, loser)),
+        None if trial.tuned_cost() < cost => Verdict::Gains(Box::new((trial, guards))),
+        None => Verdict::NoGain,
+    })
 }
 
 impl<'s> Search<'s> {
@@ -62,7 +87,7 @@ impl<'s> Search<'s> {
 
     pub fn run(&self, margin: f64) -> Result<(Ledger<'s>, Vec<Diagnostic>)> {
         let bench = self.bench;
-        let mut ledger = Ledger { bench, margin, config: self.blank.clone(), entries: Default::default() };
+        let mut ledger = Ledger { bench, margin, config: bench.blank.clone(), entries: Default::default() };
         let fields = self.find_rules(&mut ledger)?;
         ledger.drop_unread();
         ledger.bisect_crossovers()?;
@@ -73,36 +98,46 @@ impl<'s> Search<'s> {
 
         // A rule for one collective reaches others that are built from it, so all of them are guarded.
         let mut guards = Guards::new(&ledger, &bench.space.operations(), self.sizes)?;
-        guards.enforce(&mut ledger)?;
+        guards.enforce(&mut ledger, f64::INFINITY)?;
         // A call whose rule was taken back may have a second best that hurts nobody.
-        ledger.adopt(&fields)?;
-        guards.enforce(&mut ledger)?;
+        let mut open = Vec::from_iter(&fields);
+        for _ in 0..SECOND_CHANCES {
+            open = ledger.adopt(open)?;
+            guards.enforce(&mut ledger, f64::INFINITY)?;
+        }
         let mut notes = Vec::new();
         for group in bench.space.groups() {
             let Some(config) = ledger.best_parameters(&group)? else { continue };
-            let (mut trial, mut trial_guards) = (ledger.clone(), guards.clone());
-            trial.change_parameters(config.clone(), &group)?;
-            let gain = |trial: &Ledger| ledger.tuned_cost() - trial.tuned_cost();
-            let loser = if gain(&trial) > 0.0 { trial_guards.enforce(&mut trial)? } else { None };
-            if loser.is_none() && gain(&trial) > 0.0 {
-                (ledger, guards) = (trial, trial_guards);
-            } else if let Some((parameters, note)) = bench.space.salvage(&config) {
-                ledger.config.parameters = parameters;
-                notes.push(note);
-            } else {
-                notes.extend(loser.map(|loser| trial.refusal(&ledger, loser)));
+            // Most parameters fail on a small job, which is quick to find.
+            let small = (ledger.of_small_jobs(), guards.of_small_jobs(bench.jobs));
+            let verdict = match try_parameters(&small.0, &small.1, &config, &group)? {
+                Verdict::Slows(note) => Verdict::Slows(note),
+                _ => try_parameters(&ledger, &guards, &config, &group)?,
+            };
+            match (verdict, bench.space.salvage(&config)) {
+                (Verdict::Gains(trial), _) => (ledger, guards) = *trial,
+                (_, Some((parameters, note))) => {
+                    ledger.config.parameters = parameters;
+                    notes.push(note);
+                }
+                (Verdict::Slows(note), None) => notes.push(note),
+                (Verdict::NoGain, None) => {}
             }
+        }
+        if let Some(ranks) = self.unguarded {
+            ledger.steer_round_parameters(ranks);
         }
         Ok((ledger, notes))
     }
 
     /// From the smallest job to the largest, each starting from what the one before has found.
     fn find_rules(&self, ledger: &mut Ledger) -> Result<Vec<Field>> {
-        let mut tuned = Vec::new();
+        let (mut tuned, depth) =
+            (Vec::new(), if self.bench.thorough { Depth::Thorough } else { Depth::Usual });
         let mut smaller: Vec<Vec<Field>> = self.operations.iter().map(|_| Vec::new()).collect();
         let jobs = self.bench.jobs.iter().enumerate();
         for (job, shape) in jobs.filter(|(_, job)| matches!(job.role, Role::Scout | Role::Tuned)) {
-            let explorer = Explorer { bench: self.bench, config: &ledger.config, thorough: self.thorough };
+            let explorer = Explorer { bench: self.bench, config: &ledger.config, depth };
             let line = |(&operation, smaller): (&Operation, &Vec<Field>)| {
                 explorer.line(&self.probes(job, operation), smaller)
             };

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use collsim_models::{Bytes, Diagnostic, Result, Time};
+use collsim_sim::Collective::{Pingpong, Sendrecv};
 use collsim_sim::comm::Counts;
 
 use super::mix::Calls;
@@ -60,7 +61,9 @@ fn families(scenario: &Scenario) -> Result<BTreeMap<u32, Family>> {
             let ppn = if ppn * timed.nodes == timed.ranks { ppn } else { 0 };
             let family = families.entry(ppn).or_default();
             family.names.insert(timed.on);
-            family.time += timed.exposed;
+            if !matches!(case.call.spec().operation.collective, Pingpong | Sendrecv) {
+                family.time += timed.exposed;
+            }
             family.calls.extend((!known.contains(&(ppn, Some(timed.nodes)))).then(|| calls(&case, count)));
         }
     }

@@ -48,8 +48,7 @@ pub struct Row {
 }
 
 /// The keys that bear on a time and have no column.
-const OTHER_KEYS: &str =
-    "plan in_place non_commutative counts info skew hosts cores_per_rank gpu_bind device_mask device_count";
+const OTHER_KEYS: &str = "plan in_place non_commutative counts info calls skew hosts cores_per_rank gpu_bind device_mask device_count";
 
 fn cell(value: &Option<impl ToString>) -> String {
     value.as_ref().map_or(String::new(), ToString::to_string)

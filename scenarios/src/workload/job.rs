@@ -107,7 +107,12 @@ impl<'s> Job<'s> {
             let mut planned = Planned { split, calls: sized, load: Load::default() };
             let Communicator { cluster, group } = &splits[split].communicators[0];
             let library = setup.library.open(cluster)?;
-            planned.load = engine::estimate_in(&*library, planned.on_ranks(group.size()), group);
+            planned.load = engine::estimate_in(
+                &*library,
+                planned.on_ranks(group.size()),
+                group,
+                engine::Rigour::Checked,
+            );
             calls.push(Some(planned));
         }
         let (progress, overhead) = match scenario.uses_nccl() {
@@ -143,7 +148,7 @@ impl<'s> Job<'s> {
     fn algorithm(&self, planned: &Planned) -> Result<String> {
         let Communicator { cluster, group } = &self.splits[planned.split].communicators[0];
         let (library, call) = (self.setup.library.open(cluster)?, planned.on_ranks(group.size()));
-        let sampling = Sampling { shortest: engine::SHORTEST_LOOP, ..Sampling::none() };
+        let sampling = Sampling::least(engine::SHORTEST_LOOP);
         Ok(alone_in(&*library, call.arguments(0), 0, group, sampling).record.algorithm())
     }
 

@@ -27,6 +27,7 @@ impl Scenario {
             ("sizes", self.sizes.is_some()),
             ("counts", self.counts.is_some()),
             ("root", self.root.is_some()),
+            ("calls", self.calls.is_some()),
             ("benchmark", self.benchmark.is_some()),
         ]) {
             let message = format!("`{key}` is for single calls, and the scenario has a workload");

@@ -14,6 +14,9 @@ pub struct Solo {
     pub record: Record,
     /// Of the peers and sizes of its messages.
     pub digest: u64,
+    /// Its sends, those that are no MPI messages included.
+    pub sends: u64,
+    pub receives: u64,
     /// The most requests that were open at once.
     pub most_open: u64,
     /// The most strands that it had at once.
@@ -37,10 +40,13 @@ pub fn alone_in(
     let ranks = group.world_rank(group.size() - 1) + 1;
     let runtime = Runtime::new(Counter::default(), ranks, Detail::Summary).sampling(sampling);
     runtime.start_only(group.world_rank(rank), |comm| library.call(comm.within(group, rank), call));
-    let Counter { most_open, most_strands, ref traffic, .. } = *runtime.executor::<Counter>();
+    let Counter { sends, receives, most_open, most_strands, ref traffic, .. } =
+        *runtime.executor::<Counter>();
     Solo {
         record: runtime.take_record(),
         digest: traffic.finish(),
+        sends,
+        receives,
         most_open,
         most_strands,
         loops: runtime.loops.loops(),
@@ -49,6 +55,8 @@ pub fn alone_in(
 
 #[derive(Default)]
 struct Counter {
+    sends: u64,
+    receives: u64,
     open: u64,
     most_open: u64,
     strands: u64,
@@ -71,10 +79,12 @@ impl Executor for Counter {
     }
 
     fn send(&mut self, _: Strand, envelope: Envelope, data: Buf, _: SendMode, _: Transport) -> Request {
+        self.sends += 1;
         self.post(envelope, data)
     }
 
     fn receive(&mut self, _: Strand, envelope: Envelope, room: Buf) -> Request {
+        self.receives += 1;
         self.post(envelope, room)
     }
 

@@ -8,11 +8,20 @@ pub struct Fold {
     pub symmetry: Symmetry,
     /// The thread blocks of each kernel come in this many equal sets, of which the first stands for all.
     pub twins: u32,
+    /// The images of a message may cross the fabric in different ways, and are made to keep in step.
+    pub in_lockstep: bool,
 }
 
 impl Default for Fold {
     fn default() -> Fold {
-        Fold { symmetry: Symmetry::NONE, twins: 1 }
+        Fold { symmetry: Symmetry::NONE, twins: 1, in_lockstep: false }
+    }
+}
+
+impl Fold {
+    /// How many messages each simulated one stands for.
+    pub fn copies(self) -> u32 {
+        self.symmetry.order * self.twins
     }
 }
 

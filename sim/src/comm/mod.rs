@@ -44,7 +44,7 @@ pub use record::{Choice, Decision, Detail, Hazard, HazardKind, Record};
 use repeat::Steps;
 pub use repeat::{EDGE_STEPS, Loop, Sampling};
 pub(crate) use runtime::prefetch;
-pub use runtime::{Deadlock, Finished, Runtime, Task};
+pub use runtime::{Deadlock, Finished, Runtime, Task, mean};
 use runtime::{Fork, Wait};
 
 /// Picks and runs an algorithm for a call: a library on one communicator. Algorithms that are built
@@ -247,16 +247,11 @@ impl<'a> Comm<'a> {
 
     #[inline]
     pub(crate) fn work(&self, work: Option<Work>) -> impl Future<Output = ()> + use<'a> {
-        let (runtime, strand) = (self.runtime, self.runtime.current.get());
-        let mut request = work.and_then(|work| {
-            runtime.executor.borrow_mut().work(strand, self.world_rank, work, self.transport)
+        let Runtime { executor, current, .. } = self.runtime;
+        let request = work.and_then(|work| {
+            executor.borrow_mut().work(current.get(), self.world_rank, work, self.transport)
         });
-        poll_fn(move |_| match request.take() {
-            Some(request) if !runtime.executor.borrow_mut().wait_all(runtime.current.get(), &[request]) => {
-                Poll::Pending
-            }
-            _ => Poll::Ready(()),
-        })
+        self.wait_all(Optional(request))
     }
 
     /// Temporary memory of the size and element type of `like`, until the guard is dropped.
@@ -353,6 +348,15 @@ impl<'a> Comm<'a> {
     /// How far this strand has come in simulated time.
     pub fn now(&self) -> Time {
         self.runtime.executor.borrow().now(self.runtime.current.get())
+    }
+}
+
+struct Optional(Option<Request>);
+
+impl AsRef<[Request]> for Optional {
+    #[inline(always)]
+    fn as_ref(&self) -> &[Request] {
+        self.0.as_slice()
     }
 }
 

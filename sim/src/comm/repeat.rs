@@ -23,7 +23,12 @@ pub struct Sampling {
 impl Sampling {
     /// Every step of every loop.
     pub fn none() -> Sampling {
-        Sampling { shortest: u64::MAX, kept: FxHashMap::default() }
+        Sampling::least(u64::MAX)
+    }
+
+    /// The fewest steps of every loop from this length on.
+    pub fn least(shortest: u64) -> Sampling {
+        Sampling { shortest, kept: FxHashMap::default() }
     }
 
     /// Steps that are run of a long loop with no entry in `kept`.

@@ -93,6 +93,11 @@ pub struct Finished {
     pub gave_up: bool,
 }
 
+/// Zero if there are none.
+pub fn mean(times: &[Time]) -> Time {
+    Time((times.iter().map(|time| u128::from(time.0)).sum::<u128>() / times.len().max(1) as u128) as u64)
+}
+
 impl Finished {
     pub fn last_end(&self) -> Time {
         self.ends.iter().copied().max().unwrap_or_default()
@@ -221,8 +226,10 @@ impl Runtime {
 
     /// What was recorded up to a deadlock.
     pub fn take_record(&self) -> Record {
-        let copies = u64::from(self.fold.symmetry.order) * u64::from(self.fold.twins);
-        Record { messages: self.messages.get() * copies, ..self.recorder.take().record }
+        Record {
+            messages: self.messages.get() * u64::from(self.fold.copies()),
+            ..self.recorder.take().record
+        }
     }
 
     /// Returns the strand's rank.

@@ -1,7 +1,7 @@
 //! How big a simulation will be, from running a few ranks alone with every request complete at once.
 
-use super::steady_state::SHORTEST_LOOP;
-use crate::comm::{Collectives, Group, Record, Sampling, WorldCall, alone, alone_in};
+use super::Rigour;
+use crate::comm::{Collectives, Group, Sampling, Solo, WorldCall, alone, alone_in};
 
 /// Ranks that stand for all. A prime number of them does not fall into step with the ranks of a node.
 const SAMPLED_RANKS: u32 = 7;
@@ -18,28 +18,27 @@ pub struct Load {
 }
 
 pub fn estimate(library: &dyn Collectives, call: &WorldCall) -> Load {
-    estimate_in(library, call, &Group::world(call.ranks()))
+    estimate_in(library, call, &Group::world(call.ranks()), Rigour::Checked)
 }
 
 /// A root, which may do far more than the others, counts once; the other sampled ranks stand for the rest.
-pub fn estimate_in(library: &dyn Collectives, call: &WorldCall, group: &Group) -> Load {
+pub fn estimate_in(library: &dyn Collectives, call: &WorldCall, group: &Group, rigour: Rigour) -> Load {
     let (ranks, root) = (call.ranks(), call.spec().root);
     let others = (1..=SAMPLED_RANKS).map(|k| (root + k * (ranks / (SAMPLED_RANKS + 1)) + k) % ranks);
     let weight_of_others = f64::from(ranks - 1) / f64::from(SAMPLED_RANKS);
     let mut load = Load::default();
     for (rank, weight) in others.map(|rank| (rank, weight_of_others)).chain([(root, 1.0)]) {
         let solo = |kept: &[(u64, u64)]| {
-            let sampling = Sampling { shortest: SHORTEST_LOOP, kept: kept.iter().copied().collect() };
+            let sampling =
+                Sampling { shortest: rigour.shortest_loop(), kept: kept.iter().copied().collect() };
             alone_in(library, call.arguments(rank), rank, group, sampling)
         };
         let least = solo(&[]);
-        let sampled = least.record.messages as f64;
+        let sampled = least.sends as f64;
         // Two more steps in one loop tell what each of its steps adds.
         let left_out = least.loops.iter().map(|seen| {
             let fewest = Sampling::fewest(seen.length);
-            (solo(&[(seen.length, fewest + 2)]).record.messages as f64 - sampled)
-                * (seen.length - fewest) as f64
-                / 2.0
+            (solo(&[(seen.length, fewest + 2)]).sends as f64 - sampled) * (seen.length - fewest) as f64 / 2.0
         });
         load.messages += weight * (sampled + left_out.sum::<f64>());
         load.sampled_messages += weight * sampled;
@@ -50,9 +49,7 @@ pub fn estimate_in(library: &dyn Collectives, call: &WorldCall, group: &Group) -
     load
 }
 
-/// What rank 0 decides in a call, and a digest of its messages that tells two calls apart.
-pub fn preview(library: &dyn Collectives, call: &WorldCall) -> (Record, u64) {
-    let sampling = Sampling { shortest: 32, kept: Default::default() };
-    let solo = alone(library, call.arguments(0), 0, call.ranks(), sampling);
-    (solo.record, solo.digest)
+/// Rank 0's share of a call, with its loops shortened as in a rough simulation.
+pub fn preview(library: &dyn Collectives, call: &WorldCall) -> Solo {
+    alone(library, call.arguments(0), 0, call.ranks(), Sampling::least(Rigour::Rough.shortest_loop()))
 }

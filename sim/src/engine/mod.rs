@@ -36,6 +36,16 @@ pub use steady_state::{SHORTEST_LOOP, skip_steady_state};
 
 use crate::comm::{Collectives, Comm, Detail, Executor, Finished, Fold, Runtime, Sampling, Task, WorldCall};
 
+/// How closely the shortcuts keep to the time that every event would give.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Rigour {
+    /// Within 1%. A shortcut that cannot be sure is not taken.
+    #[default]
+    Checked,
+    /// Within a few percent, for searches.
+    Rough,
+}
+
 /// What all ranks do in one simulation.
 pub trait Program {
     fn run<'a>(&'a self, comm: Comm<'a>) -> Task<'a>;

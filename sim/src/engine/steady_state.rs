@@ -3,15 +3,26 @@
 //! Once a pipeline or ring has settled, every further step adds the same time to each rank. A result is
 //! then linear in the steps of each loop, and in their product where loops nest. So the runs at the
 //! corners of a box of step counts give the result at the true counts. The box doubles until two boxes in
-//! a row agree and every pipeline has filled. If that never happens, the last run is the complete one.
+//! a row agree and every pipeline has filled. If that never happens, the last run is the complete one. A rough
+//! result comes from the first box.
 
 use collsim_models::{Cluster, Result, Time};
 use rustc_hash::FxHashMap;
 
-use crate::comm::{EDGE_STEPS, Finished, Loop, Sampling};
+use super::Rigour;
+use crate::comm::{EDGE_STEPS, Finished, Loop, Sampling, mean};
 
 /// Shorter loops cost little more to run in full than to sample three times.
 pub const SHORTEST_LOOP: u64 = 150;
+
+impl Rigour {
+    pub(super) fn shortest_loop(self) -> u64 {
+        match self {
+            Rigour::Checked => SHORTEST_LOOP,
+            Rigour::Rough => 48,
+        }
+    }
+}
 
 /// Two extrapolations must agree this closely.
 const TOLERANCE: f64 = 0.002;
@@ -52,8 +63,8 @@ impl Axis {
     }
 
     /// Whether sampling up to this scale still saves work.
-    fn pays(&self, scale: u32) -> bool {
-        3 * self.extra(scale.max(2)) < self.all_extra()
+    fn pays(&self, scale: u32, rigour: Rigour) -> bool {
+        3 * self.extra(if rigour == Rigour::Rough { scale } else { scale.max(2) }) < self.all_extra()
     }
 
     fn kept(&self, extra: u64) -> impl Iterator<Item = (u64, u64)> + '_ {
@@ -82,16 +93,17 @@ fn axes(loops: &[Loop], cluster: &Cluster) -> Vec<Axis> {
     axes
 }
 
-/// Gives the result of `run` with every step, within 1%, from runs with fewer. Also returns whether any
+/// Gives the result of `run` with every step from runs with fewer. Also returns whether any
 /// were left out.
 pub fn skip_steady_state(
     cluster: &Cluster,
+    rigour: Rigour,
     run: impl Fn(Sampling) -> Result<Finished>,
 ) -> Result<(Finished, bool)> {
-    let sampled = match run(Sampling { shortest: SHORTEST_LOOP, kept: FxHashMap::default() }) {
+    let sampled = match run(Sampling::least(rigour.shortest_loop())) {
         Ok(first) if first.loops.is_empty() => return Ok((first, false)),
         Ok(first) if may_skip_an_exchange(&first.loops, cluster) => None,
-        Ok(first) => extrapolate(axes(&first.loops, cluster), first, &run),
+        Ok(first) => extrapolate(cluster, rigour, first, &run),
         Err(_) => None,
     };
     match sampled {
@@ -109,13 +121,15 @@ fn may_skip_an_exchange(loops: &[Loop], cluster: &Cluster) -> bool {
 
 /// `None` if sampling does not pay or a sampled run fails, which the complete run then decides.
 fn extrapolate(
-    axes: Vec<Axis>,
+    cluster: &Cluster,
+    rigour: Rigour,
     first: Finished,
     run: &dyn Fn(Sampling) -> Result<Finished>,
 ) -> Option<Finished> {
     if !first.record.completed {
         return Some(first);
     }
+    let axes = axes(&first.loops, cluster);
     let longest = axes[0].longest();
     if first.record.messages.saturating_mul(longest) < FEW_MESSAGES * Sampling::fewest(longest)
         && longest < FEW_MESSAGES
@@ -127,7 +141,7 @@ fn extrapolate(
     let mut previous: Option<Finished> = None;
     for scale in 1.. {
         let sampled: Vec<usize> =
-            (0..axes.len()).filter(|&axis| axes[axis].pays(scale)).take(MAX_AXES).collect();
+            (0..axes.len()).filter(|&axis| axes[axis].pays(scale, rigour)).take(MAX_AXES).collect();
         if sampled.is_empty() {
             return None;
         }
@@ -146,7 +160,7 @@ fn extrapolate(
             }
             if !runs.contains_key(&extras) {
                 let kept = axes.iter().zip(&extras).flat_map(|(axis, &extra)| axis.kept(extra)).collect();
-                let finished = run(Sampling { shortest: SHORTEST_LOOP, kept }).ok()?;
+                let finished = run(Sampling { shortest: rigour.shortest_loop(), kept }).ok()?;
                 if finished.gave_up {
                     return Some(finished);
                 }
@@ -156,14 +170,33 @@ fn extrapolate(
         }
         let corners: Vec<(&Finished, f64)> =
             corners.iter().map(|(extras, weight)| (&runs[extras], *weight)).collect();
+        let filled = corners[corners.len() - 1].0.loops.iter().all(|seen| seen.filled);
+        if rigour == Rigour::Rough && (filled || has_ranks_in_blocks(cluster)) {
+            let ranked: Vec<Finished> = corners.iter().map(|&(run, _)| ranked(run)).collect();
+            return Some(weighted_sum(&Vec::from_iter(
+                ranked.iter().zip(corners.iter().map(|&(_, weight)| weight)),
+            )));
+        }
         let estimate = weighted_sum(&corners);
-        let filled = estimate.loops.iter().all(|seen| seen.filled);
         if filled && previous.is_some_and(|previous| agree(&previous, &estimate)) {
             return Some(estimate);
         }
         previous = Some(estimate);
     }
     None
+}
+
+/// The stages of a pipeline that share a node then follow each other, so a few steps show their contention.
+fn has_ranks_in_blocks(cluster: &Cluster) -> bool {
+    (0..cluster.ranks()).map(|rank| cluster.placement().node_of(rank)).is_sorted()
+}
+
+/// With the times in ascending order. Before a run has settled, those of each rank scatter more than these.
+fn ranked(run: &Finished) -> Finished {
+    let mut run = run.clone();
+    run.ends.sort_unstable();
+    run.timers.sort_unstable();
+    run
 }
 
 /// The last run, with every figure that grows with the steps replaced by the weighted sum over all.
@@ -193,8 +226,7 @@ fn weighted_sum(runs: &[(&Finished, f64)]) -> Finished {
 
 /// In the latest end, the mean end, the mean time since the timers started, and each rank's end.
 fn agree(a: &Finished, b: &Finished) -> bool {
-    let mean =
-        |times: &[Time]| times.iter().map(|time| time.0 as f64).sum::<f64>() / times.len().max(1) as f64;
+    let mean = |times: &[Time]| mean(times).0 as f64;
     let figures =
         |run: &Finished| [run.last_end().0 as f64, mean(&run.ends), mean(&run.ends) - mean(&run.timers)];
     let drift = a.ends.iter().zip(&b.ends).map(|(a, b)| a.0.abs_diff(b.0)).max().unwrap_or(0);

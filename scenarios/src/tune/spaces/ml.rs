@@ -7,13 +7,12 @@ use collsim_sim::Collective::{self, *};
 use collsim_sim::Operation;
 use collsim_sim::libraries::{Preloaded, Settings};
 use collsim_sim::rules::mca::value;
-use collsim_sim::rules::ml::{Hierarchy, MlConfig, Section, Size};
+use collsim_sim::rules::ml::{FILE_PARAMETER, Hierarchy, MlConfig, Section, Size};
 use collsim_sim::rules::{Reading, Release};
 
 use super::super::config::Config;
 use super::{Destination, Group, ML_CONFIG, Space, Values, assign, flattened, mca_files};
 
-const CONFIG_FILE: &str = "coll_ml_config_file";
 const PRIORITY: &str = "coll_ml_priority";
 /// Starts the name under which a [`Config`] holds a section's hierarchy.
 const SECTION: &str = "section ";
@@ -36,7 +35,7 @@ fn name_of(section: &Section) -> String {
 impl Ml {
     pub fn new(mut values: Values) -> Ml {
         let read = |path: String| Reading::of_file(path.as_ref(), Release::V1_10, MlConfig::read).rules;
-        let mut config = values.remove(CONFIG_FILE).and_then(read).unwrap_or_default();
+        let mut config = values.remove(FILE_PARAMETER).and_then(read).unwrap_or_default();
         // 1.10 needs sections that a file of 2012 lacks.
         if config.section(Reduce, Size::Small).is_none() && !config.sections.is_empty() {
             values.extend([assign("coll_ml_disable_reduce", 1)]);
@@ -57,7 +56,10 @@ impl Ml {
             }
         }
         let found = config.parameters.clone().into_iter().filter(|(name, _)| !name.starts_with(SECTION));
-        (self.values.clone().into_iter().chain(found).chain([assign(CONFIG_FILE, file)]).collect(), sections)
+        (
+            self.values.clone().into_iter().chain(found).chain([assign(FILE_PARAMETER, file)]).collect(),
+            sections,
+        )
     }
 
     fn is_on(&self) -> bool {

@@ -17,7 +17,7 @@ use collsim_sim::rules::{Release, Span};
 use collsim_sim::{Collective, Operation};
 
 use super::Options;
-use super::config::{Choice, Config, Key, Lookup};
+use super::config::{Choice, Config, Key, Lookup, Recipe};
 use super::jobs::Job;
 use crate::Setup;
 
@@ -82,6 +82,11 @@ pub trait Space: Sync {
 
     fn groups(&self) -> Vec<Group> {
         Vec::new()
+    }
+
+    /// The choices that avoid those of the parameters which suit only jobs of few nodes.
+    fn way_round(&self, _config: &Config) -> Recipe {
+        Recipe::new()
     }
 
     /// What to keep of parameters that make some call slower, and what to tell the user.

@@ -5,24 +5,21 @@ use collsim_sim::Collective::{self, *};
 use collsim_sim::Operation;
 use collsim_sim::comm::Record;
 use collsim_sim::libraries::{Preloaded, Settings};
-use collsim_sim::rules::han::{Algorithm, Component, HanRules, Level, Spelling, has_rules_for};
+use collsim_sim::rules::han::{self, Algorithm, Component, HanRules, Level, Spelling, has_rules_for};
 use collsim_sim::rules::mca::value;
 use collsim_sim::rules::tuned::{self, Syntax, Traits, TunedRules, algorithm_names};
-use collsim_sim::rules::{CollectiveId, Reading, Release};
+use collsim_sim::rules::{Reading, Release};
 
 use super::super::Options;
-use super::super::config::{Choice, Config, File, Knob, Lookup};
+use super::super::config::{Choice, Config, File, Knob, Lookup, Recipe};
 use super::super::jobs::Job;
+use super::ompi_parameters::chains_the_nodes;
 use super::{
     Destination, Group, HAN_RULES, Space, TUNED_JSON, TUNED_RULES, Values, assign, flattened, mca_files,
 };
 use crate::Setup;
 
-const HAN_SWITCH: &str = "coll_han_use_dynamic_file_rules";
-const HAN_FILE: &str = "coll_han_dynamic_rules_filename";
 const HAN_PRIORITY: &str = "coll_han_priority";
-const TUNED_SWITCH: &str = "coll_tuned_use_dynamic_rules";
-const TUNED_FILE: &str = "coll_tuned_dynamic_rules_filename";
 const TUNED_PRIORITY: i64 = 30;
 /// How a decision's reason names a rule of tuned.
 const RULE_OF_TUNED: &str = ", the rule for ";
@@ -61,10 +58,6 @@ pub struct OpenMpi {
     pub tuned_rules: TunedRules,
 }
 
-pub fn collectives() -> impl Iterator<Item = Collective> {
-    CollectiveId::all().filter_map(CollectiveId::collective)
-}
-
 impl OpenMpi {
     pub fn new(
         start: &Setup,
@@ -77,9 +70,11 @@ impl OpenMpi {
             let is_on = values.get(switch).is_some_and(|text| value::boolean(text) == Ok(true));
             (values.remove(file).filter(|path| is_on && !path.is_empty()), is_on)
         };
-        let ((han_file, _), (tuned_file, is_dynamic)) =
-            (take_file(HAN_SWITCH, HAN_FILE), take_file(TUNED_SWITCH, TUNED_FILE));
-        values.remove(HAN_SWITCH);
+        let ((han_file, _), (tuned_file, is_dynamic)) = (
+            take_file(han::SWITCH_PARAMETER, han::FILE_PARAMETER),
+            take_file(tuned::SWITCH_PARAMETER, tuned::FILE_PARAMETER),
+        );
+        values.remove(han::SWITCH_PARAMETER);
         // Switching the rules on would wake forced algorithms that had no effect.
         values.retain(|name, _| {
             is_dynamic || !(name.starts_with("coll_tuned_") && name.ends_with("_algorithm"))
@@ -207,9 +202,10 @@ impl OpenMpi {
         let files = [(HAN_RULES, !han.collectives.is_empty()), (tuned_name, !tuned.collectives.is_empty())];
         let mut values = self.values.clone();
         values.extend(config.parameters.clone());
-        for ((name, is_needed), (switch, file)) in
-            files.into_iter().zip([(HAN_SWITCH, HAN_FILE), (TUNED_SWITCH, TUNED_FILE)])
-        {
+        for ((name, is_needed), (switch, file)) in files.into_iter().zip([
+            (han::SWITCH_PARAMETER, han::FILE_PARAMETER),
+            (tuned::SWITCH_PARAMETER, tuned::FILE_PARAMETER),
+        ]) {
             if is_needed {
                 values.extend([assign(switch, 1), assign(file, to.folder.join(name).display())]);
             }
@@ -233,7 +229,7 @@ impl Space for OpenMpi {
         let nonblocking = NONBLOCKING.map(|collective| Operation { collective, nonblocking: true });
         let nonblocking =
             nonblocking.into_iter().filter(|call| self.has_host_buffers || !call.collective.reduces());
-        collectives().filter(is_steered).map(Operation::from).chain(nonblocking).collect()
+        Collective::MPI.iter().copied().filter(is_steered).map(Operation::from).chain(nonblocking).collect()
     }
 
     fn settings(&self, config: &Config) -> Settings {
@@ -319,6 +315,22 @@ impl Space for OpenMpi {
         pipelines
             .map(|collective| self.pipeline_group(collective))
             .chain(NONBLOCKING.map(|call| self.libnbc_group(call)))
+            .collect()
+    }
+
+    fn way_round(&self, config: &Config) -> Recipe {
+        let way = |collective: Collective| {
+            // HAN's simple reduce uses the same modules as its pipeline.
+            let choice = match collective != Reduce && self.release.dialect().han_algorithms {
+                true => Choice::Han(Component::Han, Algorithm::Simple),
+                false => Choice::Han(self.flat(collective), Algorithm::Default),
+            };
+            (Knob { file: File::Han, collective, level: Level::Global }, choice)
+        };
+        [Bcast, Reduce, Allreduce]
+            .into_iter()
+            .filter(|&it| chains_the_nodes(&config.parameters, it))
+            .map(way)
             .collect()
     }
 

@@ -4,20 +4,34 @@ use collsim_sim::Collective::{self, *};
 use collsim_sim::Operation;
 
 use super::ompi::OpenMpi;
-use super::{Group, assign};
+use super::{Group, Values, assign};
 
 const HAN_SEGMENTS: [u32; 3] = [256 << 10, 1 << 20, 4 << 20];
 const ADAPT_SEGMENTS: [u32; 2] = [64 << 10, 256 << 10];
-const SHORT_ADAPT_SEGMENT: u32 = 4 << 10;
+const SHORT_ADAPT_SEGMENT: u32 = 8 << 10;
 /// Binomial, binary, pipeline and four chains.
-const ADAPT_TREES: [u32; 4] = [1, 3, ADAPT_PIPELINE, 5];
+const ADAPT_TREES: [u32; 4] = [1, 3, ADAPT_PIPELINE, ADAPT_CHAINS];
 const ADAPT_PIPELINE: u32 = 4;
+const ADAPT_CHAINS: u32 = 5;
+
+/// The calls between nodes of one of HAN's pipelines.
+fn steps_of(collective: &Collective) -> &[Collective] {
+    if *collective == Allreduce { &[Reduce, Bcast] } else { std::slice::from_ref(collective) }
+}
+
+/// Whether HAN's pipeline passes each segment from node to node in a row.
+pub fn chains_the_nodes(parameters: &Values, collective: Collective) -> bool {
+    let value = |name: String| parameters.get(&name)?.parse::<u32>().ok();
+    let is_chain =
+        |step| matches!(value(format!("coll_adapt_{step}_algorithm")), Some(ADAPT_PIPELINE | ADAPT_CHAINS));
+    value(format!("coll_han_{collective}_up_module")) == Some(1) && steps_of(&collective).iter().any(is_chain)
+}
 
 impl OpenMpi {
     /// For HAN's `intra` algorithm of bcast, reduce or allreduce.
     pub fn pipeline_group(&self, collective: Collective) -> Group {
         let han = |name: &str, value: u32| assign(format!("coll_han_{collective}_{name}"), value);
-        let steps = if collective == Allreduce { &[Reduce, Bcast][..] } else { &[collective] };
+        let steps = steps_of(&collective);
         let adapt = |name: &'static str, value: u32| {
             steps.iter().map(move |step| assign(format!("coll_adapt_{step}_{name}"), value))
         };

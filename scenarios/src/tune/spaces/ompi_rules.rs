@@ -10,7 +10,7 @@ use collsim_sim::rules::tuned::{self, Distribution, Traits, TunedRules, algorith
 use collsim_sim::rules::{CollectiveId, Span};
 
 use super::super::config::{Choice, Config, File, Key};
-use super::ompi::{Han, OpenMpi, collectives};
+use super::ompi::{Han, OpenMpi};
 
 type Purpose<'p> = &'p dyn Fn(Key, Span) -> String;
 
@@ -85,8 +85,10 @@ impl OpenMpi {
                 key.file == File::Han
                     && steps.rules().any(|(_, choice)| matches!(choice, Choice::Han(Component::Han, _)))
             });
-        for collective in
-            collectives().filter(|&it| it != Collective::Allgatherv && has_rules_for(it, self.release))
+        for collective in Collective::MPI
+            .iter()
+            .copied()
+            .filter(|&it| it != Collective::Allgatherv && has_rules_for(it, self.release))
         {
             let mut starts = band_edges(config, File::Han, collective);
             let is_needed = if self.han == Han::Dormant { wakes_han } else { !starts.is_empty() };
@@ -150,7 +152,7 @@ impl OpenMpi {
 
     pub fn merged_tuned(&self, config: &Config, purpose: Purpose) -> TunedRules {
         let mut merged = self.tuned_rules.clone();
-        for collective in collectives() {
+        for &collective in Collective::MPI {
             let mut starts = band_edges(config, File::Tuned, collective);
             let Some(id) = CollectiveId::of(collective).filter(|_| !starts.is_empty()) else { continue };
             let old = merged

@@ -48,6 +48,12 @@ pub struct Link {
     pub carrier: Carrier,
 }
 
+impl Link {
+    pub fn is_remote(&self) -> bool {
+        matches!(self.carrier, Carrier::Network { .. })
+    }
+}
+
 /// Where a block writes what it sends to `targets`, of which one at most is not across the network.
 pub(super) fn store_for(targets: &[Link]) -> Store {
     targets.iter().map(|link| link.store).find(|&store| store != Store::Own).unwrap_or(Store::Own)
@@ -66,6 +72,17 @@ pub struct Tuning {
     pub chunk: u64,
     /// A block has `1 / split` of the threads that it could have.
     pub split: u8,
+    /// Of those, a short call starts only `1 / thinned`.
+    pub thinned: u8,
+    /// The chunks of a last lap are multiples of this many bytes.
+    pub grain: u32,
+}
+
+impl Tuning {
+    /// With all threads.
+    pub fn new(protocol: GpuProtocol, chunk: u64) -> Tuning {
+        Tuning { protocol, chunk, split: 1, thinned: 1, grain: GRAIN_BYTES }
+    }
 }
 
 /// One rank's part of a call.
@@ -105,7 +122,7 @@ impl<'a> Kernel<'a> {
     }
 
     pub(super) fn laps(&self, share: Range<u64>, tuning: Tuning, parts: u32) -> Laps {
-        let grain = (GRAIN_BYTES / self.input.element).max(1);
+        let grain = (tuning.grain / self.input.element).max(1);
         Laps { start: share.start, end: share.end, chunk: tuning.chunk, parts, grain }
     }
 
@@ -117,9 +134,9 @@ impl<'a> Kernel<'a> {
 
     /// One of `groups` equal groups of the threads of a channel's block.
     pub(super) fn block(&self, channel: u32, tuning: Tuning, groups: u8) -> Block<'_, 'a> {
-        let Tuning { protocol, split, .. } = tuning;
+        let Tuning { protocol, split, thinned, .. } = tuning;
         let (channel, split) = (channel as u8, split.saturating_mul(groups));
-        Block { kernel: self, channel, protocol, split, depth: SLOTS as u8, open: SmallVec::new() }
+        Block { kernel: self, channel, protocol, split, thinned, depth: SLOTS as u8, open: SmallVec::new() }
     }
 }
 
@@ -136,6 +153,7 @@ pub(super) struct Block<'k, 'a> {
     channel: u8,
     protocol: GpuProtocol,
     split: u8,
+    thinned: u8,
     /// Messages that fit the buffer of one connection.
     pub depth: u8,
     /// Sends that hold a slot, oldest first.
@@ -155,7 +173,12 @@ impl<'a> Block<'_, 'a> {
 
     #[inline]
     pub fn receive(&self, from: &Link, room: Buf) -> impl Future<Output = ()> + use<'a> {
-        self.on(from.stream.opposite()).recv(from.peer, room)
+        self.kernel.comm.wait(self.post_receive(from, room))
+    }
+
+    #[inline]
+    pub fn post_receive(&self, from: &Link, room: Buf) -> Request {
+        self.on(from.stream.opposite()).irecv(from.peer, room)
     }
 
     /// A step without data still updates its flags.
@@ -170,8 +193,8 @@ impl<'a> Block<'_, 'a> {
         if result.bytes() <= LINE_BYTES && store != Store::OwnFurther {
             store = Store::Own;
         }
-        let threads = Transport::GpuThreads { protocol: self.protocol, split: self.split, store };
-        self.kernel.comm.via(threads).work(Some(work))
+        let Block { kernel, protocol, split, thinned, .. } = *self;
+        kernel.comm.via(Transport::GpuThreads { protocol, split, thinned, store }).work(Some(work))
     }
 
     /// `later` messages will follow on this connection. Only a slot that one of them needs is waited for:

@@ -6,7 +6,10 @@ use collsim_models::{GpuProtocol, Rank, Store};
 
 use super::block::{Block, Kernel, Link, SLOTS, Tuning};
 use super::tree::{fall, rise};
-use crate::comm::{Buf, Task, Work};
+use crate::comm::{Buf, Request, Task, Work};
+
+/// Longer rings wait for empty chunks too. Their hops then stay alike, and need not all be simulated.
+const LONGEST_SKIPPING_RING: u32 = 128;
 
 /// Slots that a chunk of allreduce, allgather and reduce-scatter takes, and the slices that it is sent in.
 pub fn slots_and_slices(protocol: GpuProtocol) -> (u64, u64) {
@@ -57,12 +60,25 @@ enum Hop {
     Keep(Buf),
 }
 
+impl Hop {
+    #[inline]
+    fn chunk(self) -> Buf {
+        let (Hop::Start(chunk) | Hop::Add(chunk) | Hop::AddAndKeep { own: chunk, .. } | Hop::Keep(chunk)) =
+            self;
+        chunk
+    }
+}
+
 /// A block that makes the hops of a ring, slice by slice.
 struct Walker<'k, 'a> {
     block: Block<'k, 'a>,
     ring: Ring<'k>,
     slices: u64,
     shortest_slice: u64,
+    /// Flags that travel with the data are not waited for if there is none.
+    skips_empty: bool,
+    /// The empty chunks that a proxy delivers all the same.
+    unread: Vec<Request>,
 }
 
 impl<'k, 'a> Walker<'k, 'a> {
@@ -70,11 +86,23 @@ impl<'k, 'a> Walker<'k, 'a> {
         let (slots, slices) = slots_and_slices(tuning.protocol);
         let mut block = kernel.block(ring.channel, tuning, 1);
         block.depth = (SLOTS / slots * slices) as u8;
-        Walker { block, ring, slices, shortest_slice: tuning.chunk / slices / 32 }
+        let skips_empty = tuning.protocol != GpuProtocol::Simple && ring.size() <= LONGEST_SKIPPING_RING;
+        Walker {
+            block,
+            ring,
+            slices,
+            shortest_slice: tuning.chunk / slices / 32,
+            skips_empty,
+            unread: Vec::new(),
+        }
     }
 
     /// `sends_left` counts the hops that send, this one included. It is 0 in a hop that does not.
     async fn hop(&mut self, hop: Hop, sends_left: u64) {
+        if self.skips_empty && hop.chunk().is_empty() {
+            self.skip(hop, sends_left);
+            return self.block.make_room(1).await;
+        }
         for slice in 0..self.slices {
             if let (Some(room), _) = self.slice(hop, slice) {
                 self.block.receive(&self.ring.previous, room).await;
@@ -92,12 +120,26 @@ impl<'k, 'a> Walker<'k, 'a> {
         }
     }
 
+    fn skip(&mut self, hop: Hop, sends_left: u64) {
+        let (Ring { previous, next, .. }, nothing) = (&self.ring, hop.chunk());
+        if previous.is_remote() && !matches!(hop, Hop::Start(_)) {
+            self.unread
+                .push(self.block.post_receive(previous, self.block.kernel.incoming(previous, nothing)));
+        }
+        if next.is_remote() && sends_left > 0 {
+            self.block.send(next, nothing, sends_left - 1);
+        }
+    }
+
+    async fn finish(&self) {
+        self.block.kernel.comm.wait_all(&self.unread).await;
+        self.block.finish().await;
+    }
+
     /// Where a slice arrives, and what is then to do.
     #[inline]
     fn slice(&self, hop: Hop, slice: u64) -> (Option<Buf>, Work) {
-        let kernel = self.block.kernel;
-        let (Hop::Start(chunk) | Hop::Add(chunk) | Hop::AddAndKeep { own: chunk, .. } | Hop::Keep(chunk)) =
-            hop;
+        let (kernel, chunk) = (self.block.kernel, hop.chunk());
         let length = chunk.count.div_ceil(self.slices).max(self.shortest_slice);
         let range = (slice * length).min(chunk.count)..((slice + 1) * length).min(chunk.count);
         let data = chunk.slice(range.clone());
@@ -116,23 +158,24 @@ impl<'k, 'a> Walker<'k, 'a> {
 pub fn allreduce<'k>(kernel: &'k Kernel<'_>, tuning: Tuning, ring: Ring<'k>) -> Task<'k> {
     let (laps, hops) = (kernel.laps(ring.share.clone(), tuning, ring.size()), u64::from(ring.size()) - 1);
     let mut walker = Walker::new(kernel, tuning, ring);
+    let all_alike = !(walker.skips_empty && laps.chunk(laps.count() - 1, hops as u32).is_empty());
     Box::pin(async move {
         for lap in kernel.comm.repeat(laps.count()) {
             let own = |ring: &Ring, distance| kernel.input.slice(laps.chunk(lap, ring.behind(distance)));
             let result = |ring: &Ring, distance| kernel.output.slice(laps.chunk(lap, ring.behind(distance)));
             let sends = (laps.count() - lap) * 2 * hops;
             walker.hop(Hop::Start(own(&walker.ring, 1)), sends).await;
-            for step in kernel.comm.repeat(hops - 1) {
+            for step in kernel.comm.repeat_if(all_alike, hops - 1) {
                 walker.hop(Hop::Add(own(&walker.ring, step + 2)), sends - 1 - step).await;
             }
             let turn = Hop::AddAndKeep { own: own(&walker.ring, 0), result: result(&walker.ring, 0) };
             walker.hop(turn, sends - hops).await;
-            for step in kernel.comm.repeat(hops - 1) {
+            for step in kernel.comm.repeat_if(all_alike, hops - 1) {
                 walker.hop(Hop::Keep(result(&walker.ring, step + 1)), sends - hops - 1 - step).await;
             }
             walker.hop(Hop::Keep(result(&walker.ring, hops)), 0).await;
         }
-        walker.block.finish().await;
+        walker.finish().await;
     })
 }
 
@@ -153,7 +196,7 @@ pub fn allgather<'k>(kernel: &'k Kernel<'_>, tuning: Tuning, ring: Ring<'k>) -> 
             }
             walker.hop(Hop::Keep(result(&walker.ring, hops)), 0).await;
         }
-        walker.block.finish().await;
+        walker.finish().await;
     })
 }
 
@@ -172,7 +215,7 @@ pub fn reduce_scatter<'k>(kernel: &'k Kernel<'_>, tuning: Tuning, ring: Ring<'k>
             let result = kernel.output.slice(chunk.clone());
             walker.hop(Hop::AddAndKeep { own: own(&walker.ring, 0), result }, 0).await;
         }
-        walker.block.finish().await;
+        walker.finish().await;
     })
 }
 

@@ -90,6 +90,34 @@ pub fn allreduce<'k>(
     strands.into_iter().chain([switches]).flatten()
 }
 
+/// All threads first take every chunk up, and then bring them down.
+pub fn allreduce_in_turn<'k>(
+    kernel: &'k Kernel<'_>,
+    tuning: Tuning,
+    (channel, share): (u32, Range<u64>),
+    Branch { parent, children, .. }: Branch,
+) -> Task<'k> {
+    let (block, chunks) = (move || kernel.block(channel, tuning, 1), kernel.laps(share, tuning, 1).part(0));
+    Box::pin(async move {
+        let above = parent.into_iter().collect();
+        rise(block(), chunks.clone(), children.clone(), above, parent.is_none(), None).await;
+        match parent {
+            Some(parent) => fall(block(), chunks, parent, children, None).await,
+            None => hand_out(block(), chunks, children).await,
+        }
+    })
+}
+
+/// Sends the chunks of this rank's result to `targets`.
+async fn hand_out(mut block: Block<'_, '_>, chunks: Chunks, targets: Links) {
+    for lap in block.repeat(chunks.count()) {
+        let from = block.kernel.output.slice(chunks.get(lap));
+        let work = Work::Copy { from, to: block.kernel.outgoing(from) };
+        block.pass(work, store_for(&targets), &targets, chunks.count() - 1 - lap).await;
+    }
+    block.finish().await;
+}
+
 /// Adds the chunks of `sources` to this rank's own, keeps the sum if asked to, and sends it to `targets`.
 /// The default `store` is the one that their links ask for.
 pub(super) fn rise<'k>(

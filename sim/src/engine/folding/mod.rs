@@ -19,7 +19,7 @@ pub(super) use orbits::Orbits;
 use rustc_hash::FxHashMap;
 use script::Script;
 
-use super::Program;
+use super::{Program, Rigour};
 use crate::comm::{Fold, Motion, Symmetry};
 
 /// A job with fewer ranks, or fewer posts in a call, is simulated before a fold is found.
@@ -68,10 +68,11 @@ impl Image {
             ((u32::from(index) + self.by * count / self.symmetry.order) % count) as u8
         };
         match via {
-            Transport::GpuThreads { protocol, split, store: Store::NvLink { node, gpu } } => {
+            Transport::GpuThreads { protocol, split, thinned, store: Store::NvLink { node, gpu } } => {
                 Transport::GpuThreads {
                     protocol,
                     split,
+                    thinned,
                     store: Store::NvLink { node, gpu: turned(gpu, gpus) },
                 }
             }
@@ -98,6 +99,7 @@ pub fn folds<'a>(
     cluster: &'a Cluster,
     program: &'a dyn Program,
     root: Rank,
+    rigour: Rigour,
 ) -> impl Iterator<Item = Fold> + 'a {
     let (ranks, mut sample) = (cluster.ranks(), Sample { cluster, program, scripts: FxHashMap::default() });
     // Of two like ranks one replies first, and a token bucket serves one message before its images.
@@ -109,11 +111,18 @@ pub fn folds<'a>(
     let witnesses = [root, ranks - 1, ranks / 3, ranks / 2 + 1].map(|rank| rank % ranks);
     let (candidates, twins) =
         if pays { (candidates(cluster), sample.twins(witnesses)) } else { (Vec::new(), 1) };
+    let is_loose = pays && rigour == Rigour::Rough && sample.script(ranks - 1).is_pipelined();
     let symmetries = candidates.into_iter().filter(move |&symmetry| {
         sample.obeys(symmetry, witnesses) && seats_alike(cluster, program, symmetry)
     });
-    let with_and_without_twins = move |symmetry| {
-        (twins > 1).then_some(twins).into_iter().chain([1]).map(move |twins| Fold { symmetry, twins })
+    let with_and_without_twins = move |symmetry: Symmetry| {
+        let moves_nodes = symmetry.order > 1 && symmetry.stride >= cluster.placement().most_ranks_per_node();
+        let in_lockstep = is_loose && moves_nodes && symmetry.motion == Motion::Shift;
+        (twins > 1).then_some(twins).into_iter().chain([1]).map(move |twins| Fold {
+            symmetry,
+            twins,
+            in_lockstep,
+        })
     };
     symmetries
         .chain([Symmetry::NONE])

@@ -3,9 +3,12 @@
 //! A flow stands for all its images. At each hop these cross a set of links, an orbit. If they spread evenly
 //! over it, and no two orbits overlap, all links of an orbit carry the same. The lowest then stands for the
 //! rest, and the flow loads it `images / links` times over. The rates are those of the whole run.
+//!
+//! Few fabrics are that even. In lockstep, a flow loads every link of the fabric that any of its images crosses, and
+//! has their mean latency. That is close for ranks with many messages under way, which the fullest link holds back.
 
 use collsim_models::costs::{Hop, Path, add_hop};
-use collsim_models::{Cluster, Rank};
+use collsim_models::{Cluster, Rank, Time};
 use rustc_hash::FxHashMap;
 
 use super::Image;
@@ -77,13 +80,19 @@ impl Orbits {
         hops: &mut Vec<Hop>,
     ) -> Option<Path> {
         let (symmetry, order) = (self.fold.symmetry, self.fold.symmetry.order as usize);
+        let is_uneven = |hop: &mut Hop| self.fold.in_lockstep && hop.link < cluster.router().links();
+        hops.retain_mut(|hop| !is_uneven(hop));
         // The images of each hop lie together.
         let (mut links, mut gates, mut other) = (vec![0; order * hops.len()], Vec::new(), Vec::new());
+        let (mut uneven, mut latencies) = (Vec::new(), Time::ZERO);
         for by in 0..symmetry.order {
             other.clear();
             let image = path_of(Image::new(cluster, symmetry, by), &mut other);
+            uneven.extend(other.extract_if(.., is_uneven));
+            latencies += image.latency;
+            let latency = if self.fold.in_lockstep { path.latency } else { image.latency };
             let costs = |hop: &Hop| hop.ps_per_byte;
-            if path != (Path { gate: path.gate, ..image })
+            if path != (Path { gate: path.gate, latency, ..image })
                 || !hops.iter().map(costs).eq(other.iter().map(costs))
             {
                 return None;
@@ -97,7 +106,7 @@ impl Orbits {
                 .for_each(|(link, hop)| *link = hop.link);
         }
         // Messages that share a gate take turns, so they are no images of each other.
-        let images = symmetry.order * self.fold.twins;
+        let images = self.fold.copies();
         let gate = match path.gate {
             Some(_) => Some(self.gates.orbit(&mut gates).filter(|&(_, size)| size == images)?.0),
             None => None,
@@ -108,7 +117,12 @@ impl Orbits {
             let ps_per_byte = hop.ps_per_byte * f64::from(images / size);
             add_hop(Hop { link, ps_per_byte }, &mut other);
         }
+        uneven.sort_by_key(|hop| hop.link);
+        other.extend(uneven.chunk_by(|a, b| a.link == b.link).map(|same| Hop {
+            link: same[0].link,
+            ps_per_byte: same.iter().map(|hop| hop.ps_per_byte).sum::<f64>() * f64::from(self.fold.twins),
+        }));
         *hops = other;
-        Some(Path { gate, ..path })
+        Some(Path { gate, latency: latencies / order as u64, ..path })
     }
 }

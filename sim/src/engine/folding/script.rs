@@ -60,7 +60,7 @@ pub struct Script {
 
 impl Script {
     pub fn of(program: &dyn Program, rank: Rank, ranks: u32) -> Script {
-        let sampling = Sampling { shortest: Sampling::fewest(1) + 1, kept: Default::default() };
+        let sampling = Sampling::least(Sampling::fewest(1) + 1);
         let runtime = Runtime::new(Script::default(), ranks, Detail::Summary).sampling(sampling);
         runtime.start_only(rank, |comm| program.run(comm));
         let steps = std::mem::take(&mut runtime.executor::<Script>().steps);
@@ -73,6 +73,16 @@ impl Script {
         let length = |step: &Step| if let Action::Loop { length } = step.action { length } else { 0 };
         let (kept, longest) = (Sampling::fewest(0), self.steps.iter().map(length).max().unwrap_or(0));
         self.steps.iter().filter(is_post).count() as u64 * longest.clamp(kept, SHORTEST_LOOP) / kept
+    }
+
+    /// Whether it has many messages under way, so that it does not feel the latency of each.
+    pub fn is_pipelined(&self) -> bool {
+        const MESSAGES_PER_WAIT: usize = 16;
+        let count = |counts: fn(Action) -> bool| self.steps.iter().filter(|step| counts(step.action)).count();
+        let sends = count(|action| matches!(action, Action::Send { .. }));
+        sends == count(|action| matches!(action, Action::Send { via: Transport::GpuMessage { .. }, .. }))
+            || sends
+                >= MESSAGES_PER_WAIT * count(|action| matches!(action, Action::Wait { for_all: true, .. }))
     }
 
     /// Whether `copy` does the same to the images of this rank's peers.

@@ -209,7 +209,11 @@ impl<'c> Communicator<'c> {
                     continue;
                 }
             };
-            strands.extend(tree::allreduce(kernel, tuning, (channel, share), branch));
+            if self.config.variables.version.is_early() && tuning.protocol != GpuProtocol::Ll128 {
+                strands.push(tree::allreduce_in_turn(kernel, tuning, (channel, share), branch));
+            } else {
+                strands.extend(tree::allreduce(kernel, tuning, (channel, share), branch));
+            }
         }
         strands
     }

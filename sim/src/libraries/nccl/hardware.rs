@@ -243,7 +243,8 @@ impl<'a> Hardware<'a> {
     pub fn sender(&self, gpu: usize, nic: usize) -> usize {
         let relay = self.near_gpu[nic];
         let reach = if self.variables.version.since(28, 0) { PathClass::P2c } else { PathClass::Pxb };
-        let helps = !self.variables.is_on(Number::PxnDisable, false)
+        let helps = !self.variables.version.is_early()
+            && !self.variables.is_on(Number::PxnDisable, false)
             && self.nic_class(gpu, nic) > PathClass::P2c
             && self.nic_class(relay, nic) <= reach
             && self.between(gpu, relay).class == PathClass::Nvl;

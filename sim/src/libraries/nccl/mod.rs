@@ -1,4 +1,4 @@
-//! NCCL from 2.18 on: how it lays channels over the hardware, and what it chooses for a call.
+//! NCCL 2.8, and from 2.18 on: how it lays channels over the hardware, and what it chooses for a call.
 //!
 //! [`search`] finds the rings and trees of one node on the [`hardware`] as NCCL sees it, and [`layout`]
 //! joins the nodes. For each call, [`selection`] asks the tuner and NCCL's own [`model`] for an algorithm
@@ -7,6 +7,7 @@
 mod communicator;
 mod config;
 mod constants;
+mod early_model;
 mod hardware;
 mod layout;
 mod model;

@@ -6,6 +6,7 @@ use collsim_models::GpuProtocol::{self, Ll, Ll128, Simple};
 use collsim_models::machine::Cpu;
 
 use super::constants::{Caps, Latencies, TREE_CORRECTIONS};
+use super::early_model::EARLY_LL128_CORRECTIONS;
 use super::packing::Pattern;
 use super::search::Summary;
 use crate::rules::nccl::Algorithm::{self, *};
@@ -29,11 +30,11 @@ pub struct Model {
 }
 
 impl Model {
-    fn ranks_per_node(&self) -> f64 {
+    pub(super) fn ranks_per_node(&self) -> f64 {
         f64::from(self.ranks) / f64::from(self.nodes)
     }
 
-    fn steps(&self, function: Function) -> f64 {
+    pub(super) fn steps(&self, function: Function) -> f64 {
         f64::from(match function {
             Function::AllReduce => 2 * (self.ranks - 1),
             Function::AllGather | Function::ReduceScatter => self.ranks - 1,
@@ -52,10 +53,14 @@ impl Model {
             Nvls if function.is_blockwise() => 19,
             CollNetDirect if function.is_blockwise() => 20,
             Pat => 23,
-            _ => 0,
+            Tree | Ring => 0,
+            _ => 18,
         };
         let exists = algorithm.implements(function, protocol) && self.version.since(first_series, 0);
         let graph = self.graphs[algorithm as usize].as_ref().filter(|_| exists)?;
+        if self.version.is_early() {
+            return Some(self.early_belief(function, algorithm, protocol, graph));
+        }
         let bandwidth = self.bandwidth(function, algorithm, protocol, graph);
         (bandwidth > 0.0).then(|| (self.latency(function, algorithm, protocol, graph), bandwidth))
     }
@@ -75,14 +80,18 @@ impl Model {
             _ => 0,
         };
         if let Some(size) = (bytes / 64).checked_ilog2().filter(|&size| size < corrected_sizes) {
-            bandwidth *= f64::from(TREE_CORRECTIONS[protocol as usize][size as usize]) / 10.0;
+            bandwidth *= match protocol {
+                Ll128 if self.version.is_early() => f64::from(EARLY_LL128_CORRECTIONS[size as usize]) / 100.0,
+                _ => f64::from(TREE_CORRECTIONS[protocol as usize][size as usize]) / 10.0,
+            };
         }
-        let fills_ring = bytes >= 64 * u64::from(self.channels) * u64::from(self.ranks);
+        let for_each_rank = if self.version.is_early() { 4096 } else { 64 * u64::from(self.channels) };
+        let fills_ring = bytes >= for_each_rank * u64::from(self.ranks);
         if (function, algorithm, protocol) == (Function::AllReduce, Ring, Simple)
             && self.nodes > 1
             && fills_ring
         {
-            latency *= if self.capability < 80 { 1.9 } else { 1.4 };
+            latency *= if self.capability < 80 || self.version.is_early() { 1.9 } else { 1.4 };
         }
         Some(latency + bytes as f64 / (1000.0 * bandwidth))
     }
@@ -96,7 +105,7 @@ impl Model {
         is_known && self.graphs[algorithm as usize].is_some_and(is_near)
     }
 
-    fn caps(&self) -> Caps {
+    pub(super) fn caps(&self) -> Caps {
         let mut caps = Caps::of(self.capability, self.version);
         if self.has_example_tuner && self.capability >= 100 {
             (caps.tree[2], caps.ring_ll128[2]) = (15.0, 20.0);

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use collsim_models::{Carrier, GpuProtocol, Rank};
+use collsim_models::{GpuProtocol, Rank};
 
 use super::hardware::Wire;
 use super::layout::{Kind, Layout};
@@ -192,7 +192,7 @@ impl Group<'_> {
         let elements = self.elements(side, data, part)?;
         let link = layout.direct_link(rank, peer, channel, [Stream::Forward, Stream::Back][side]);
 
-        let (bytes, is_remote) = (data.bytes(), matches!(link.carrier, Carrier::Network { .. }));
+        let (bytes, is_remote) = (data.bytes(), link.is_remote());
         let has_ll =
             peer != rank && (!is_remote || self.variables.is_on(Number::AllocP2pNetLlBuffers, false));
         let threshold = self.variables.number(Number::P2pLlThreshold).unwrap_or(16 << 10);
@@ -209,7 +209,7 @@ impl Group<'_> {
             channel,
             link,
             elements,
-            tuning: Tuning { protocol, chunk: chunk.div_ceil(data.element.into()), split: 1 },
+            tuning: Tuning::new(protocol, chunk.div_ceil(data.element.into())),
         })
     }
 

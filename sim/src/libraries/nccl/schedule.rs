@@ -14,6 +14,8 @@ use crate::rules::nccl::Algorithm::{self, *};
 use crate::rules::nccl::{Function, Number, PathClass, Variables};
 
 const KIB: u64 = 1024;
+/// Bytes that a thread moves at once with LL.
+const LL_WORD: u64 = 8;
 
 pub fn most_channels(variables: &Variables) -> u64 {
     if variables.version.since(25, 0) { 64 } else { 32 }
@@ -139,7 +141,31 @@ impl Scheduler<'_> {
         let chunk = self.chunk_bytes(function, algorithm, protocol, share_of_bytes);
         let grain = [16, 1920, 512][protocol as usize];
         let chunk = ((chunk / grain).max(1) * grain).div_ceil(element);
-        Schedule { count, share, tuning: Tuning { protocol, chunk, split: (most_threads / threads) as u8 } }
+        let mut tuning = Tuning { split: (most_threads / threads) as u8, ..Tuning::new(protocol, chunk) };
+        if algorithm == Ring {
+            let started = self.started_threads(protocol, threads, bytes / channels);
+            match (function, protocol) {
+                // The other collectives divide such a call among the ranks, which leaves one pass for each.
+                (Function::Broadcast | Function::Reduce, Ll) if bytes > LL_WORD * started => {
+                    tuning.thinned = (threads / started).max(1) as u8;
+                }
+                (Function::AllReduce, Ll) if !self.variables.version.since(20, 0) => {
+                    tuning.grain = (LL_WORD * started) as u32;
+                }
+                _ => {}
+            }
+        }
+        Schedule { count, share, tuning }
+    }
+
+    /// A ring's threads are halved until each has enough of the channel's `bytes`.
+    fn started_threads(&self, protocol: GpuProtocol, mut threads: u64, bytes: u64) -> u64 {
+        while bytes < threads.saturating_mul(self.thread_threshold(Ring, protocol))
+            && threads.is_multiple_of(128)
+        {
+            threads /= 2;
+        }
+        if self.variables.version.is_early() { threads } else { threads.max(96) }
     }
 
     /// The threads of a block, and the most that it could have.

@@ -251,12 +251,16 @@ fn the_environment_beats_a_conf_file() {
 
 /// Microseconds for one call on four GPUs whose only costs are `gpu`.
 fn time_with(gpu: &str, variables: &str, collective: Collective, bytes: u64) -> f64 {
+    time_on(1, gpu, variables, collective, bytes)
+}
+
+fn time_on(nodes: u32, gpu: &str, variables: &str, collective: Collective, bytes: u64) -> f64 {
     let node = format!(
         r#"cores_per_numa: 4, nic: (rate: "1 GB/s"), gpus: [(), (), (), ()], gpu: (compute_capability: 90, {gpu})"#
     );
     let machine = Machine::from_ron(&format!("(node: ({node}))")).unwrap();
     let (cluster, config) = (
-        Arc::new(cluster_of(machine, Placement::even(1, 4, MapBy::Core).unwrap())),
+        Arc::new(cluster_of(machine, Placement::even(nodes, 4 / nodes, MapBy::Core).unwrap())),
         config("nccl", variables),
     );
     let (library, call) =
@@ -284,6 +288,44 @@ fn times_follow_from_the_links_and_the_thread_blocks() {
     is_near(time_with(&blocks, "PROTO=LL", Bcast, 1000), 3.0 * 2.0 + 1.0);
     // The host queues the next call meanwhile.
     is_near(time_with(r#"kernel: (launch: "9 us", start: "4 us")"#, "", Allreduce, 8), 9.0);
+}
+
+#[test]
+fn a_short_bcast_starts_fewer_threads_which_make_more_passes() {
+    let gpu = r#"nvlink: (wiring: Switch, links: 10), ll_pass: "1 us""#;
+    // All 512 threads would take 2 passes over 8 KiB, and 256 take 4. From 16 KiB on, four ranks get them all.
+    assert_eq!([8 << 10, 16 << 10].map(|bytes| time_with(gpu, "PROTO=LL", Bcast, bytes)), [2.0, 0.0]);
+}
+
+#[test]
+fn a_nic_fetches_what_does_not_fit_its_command() {
+    let time =
+        |bytes| time_on(4, r#"network: (inline_limit: 192, fetch: "10 us")"#, "PROTO=LL", Bcast, bytes);
+    // LL doubles the bytes, and each of three hops takes 16 ns more on the wire.
+    assert!((time(104) - time(96) - 3.0 * 10.016).abs() < 1e-6);
+}
+
+#[test]
+fn a_ring_with_flags_leaves_out_empty_chunks() {
+    let messages = |library, protocol: &str, bytes| {
+        let config = config(library, &format!("ALGO=Ring PROTO={protocol}"));
+        verdict(&config, &cluster("alps", 1, 4), &CallSpec::new(Allreduce, bytes)).record.messages
+    };
+    // A chunk has 16 bytes at least, or before 2.20 one word for each thread, and makes six hops.
+    assert_eq!([16, 32, 64].map(|bytes| messages("nccl", "LL", bytes)), [6, 12, 24]);
+    assert_eq!([512, 1024].map(|bytes| messages("nccl-2.8", "LL", bytes)), [6, 12]);
+}
+
+#[test]
+fn the_model_of_2_8_gives_the_figures_worked_out_from_its_source() {
+    let version = Version::of_library("nccl-2.8").unwrap().unwrap().0;
+    let model = Model { version, ..model(80, 2, Cpu::Skylake, (4, 24.0), Pattern::BalancedTree, None) };
+    let belief = |algorithm| model.belief(Function::AllReduce, algorithm, GpuProtocol::Ll).unwrap();
+    let ring = (3.6 + 28.0 * 0.47 * 1.8 + 2.0 * 2.7, 96.0 / 4.0 * 16.0 / 30.0);
+    let tree = (4.4 + 2.0 * (7.0 * 0.52 * 1.8 + 5.0), 96.0 * 0.92 / 3.8 / 2.0);
+    for (found, expected) in [(belief(Algorithm::Ring), ring), (belief(Algorithm::Tree), tree)] {
+        assert!((found.0 - expected.0).abs() + (found.1 - expected.1).abs() < 1e-9, "{found:?} {expected:?}");
+    }
 }
 
 const SELECTED: [Collective; 5] = [Allreduce, Allgather, ReduceScatterBlock, Bcast, Reduce];
@@ -341,7 +383,7 @@ proptest! {
     #[test]
     fn any_job_on_any_machine_moves_the_right_data(
         gpus in prop::collection::vec(1..5u32, 1..5),
-        series in 18..31u32,
+        series in prop_oneof![1 => Just(8), 6 => 18..31u32],
         variables in prop::sample::select(vec!["", "CROSS_NIC=0", "CROSS_NIC=1", "P2P_DISABLE=1", "P2P_DISABLE=1 SHM_DISABLE=1", "PXN_DISABLE=1"]),
         call in calls(),
     ) {

@@ -23,7 +23,8 @@ fn a_version_that_is_not_modelled_takes_the_nearest() {
     assert_eq!(read("nccl"), Ok(("2.30.7".into(), false)));
     assert_eq!(read("nccl-2.18"), Ok(("2.18.6".into(), false)));
     assert_eq!(read("NCCL-2.23.4+cuda12.6"), Ok(("2.23.4".into(), false)));
-    assert_eq!(read("nccl-2.8.4"), Ok(("2.18.1".into(), true)));
+    assert_eq!(read("nccl-2.8.4"), Ok(("2.8.4".into(), false)));
+    assert_eq!(read("nccl-2.12.7"), Ok(("2.18.1".into(), true)));
     assert_eq!(read("nccl-3.0"), Ok(("2.30.7".into(), true)));
     assert!(read("nccl-new").is_err());
     assert!(Version::of_library("ompi-5.0").is_none());

@@ -15,6 +15,8 @@ pub struct Version {
 }
 
 impl Version {
+    /// The one release before 2.18 that is modelled.
+    const EARLY: Version = Version { series: 8, patch: 4 };
     const OLDEST: Version = Version { series: OLDEST_SERIES, patch: 1 };
     pub const NEWEST: Version = Version::last_of(OLDEST_SERIES + LAST_PATCHES.len() as u32 - 1);
 
@@ -25,6 +27,11 @@ impl Version {
     /// Whether this is release `2.series.patch` or a later one.
     pub fn since(self, series: u32, patch: u32) -> bool {
         self >= Version { series, patch }
+    }
+
+    /// Whether this is 2.8.
+    pub fn is_early(self) -> bool {
+        self == Version::EARLY
     }
 
     /// The version that `nccl`, `nccl-2.23` or `nccl-2.23.4` names, or `None` for another library. One
@@ -50,6 +57,7 @@ impl Version {
             }
         };
         let version = match (major, series) {
+            asked if asked <= (2, Version::EARLY.series) => Version::EARLY,
             asked if asked < (2, OLDEST_SERIES) => Version::OLDEST,
             asked if asked > (2, Version::NEWEST.series) => Version::NEWEST,
             _ => Version { series, patch: patch.unwrap_or(u32::MAX) }.min(Version::last_of(series)),

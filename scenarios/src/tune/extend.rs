@@ -1,6 +1,4 @@
-//! Turns the recipes of single calls into rules that they can share, and carries those to other jobs.
-
-use std::collections::BTreeSet;
+//! Carries the rules of the tuned calls to the sizes and jobs between and beyond them.
 
 use collsim_models::Result;
 use collsim_sim::rules::Span;
@@ -8,54 +6,15 @@ use collsim_sim::rules::han::Level;
 use rayon::prelude::*;
 
 use super::bench::{Probe, WIDE_ELEMENT};
-use super::config::{Config, File, Key, Lookup, Recipe};
-use super::explore::{Explorer, Field, TIE, Tried};
+use super::config::{File, Key, Lookup, Recipe};
+use super::explore::TIE;
 use super::jobs::{FEW_RANKS, Role};
 use super::ledger::{Entry, Ledger};
 
-/// Recipes that a call may try when its best one hurts other calls.
-const ATTEMPTS: usize = 6;
 /// From this size on times follow the bytes, so the last rule is left open-ended.
 const ASYMPTOTIC_BYTES: u64 = 256 << 20;
 
 impl Ledger<'_> {
-    /// Adopts for each call the best recipe that pays, those with most to gain first.
-    pub fn adopt(&mut self, fields: &[Field]) -> Result<()> {
-        let potential = |field: &Field| {
-            let entry = &self.entries[&field.probe];
-            entry.weight * (entry.ratio / field.tried[0].ratio).ln()
-        };
-        let mut order: Vec<_> = fields.iter().map(|field| (potential(field), field)).collect();
-        order.sort_by(|a, b| b.0.total_cmp(&a.0));
-        for (_, Field { probe, tried, .. }) in order {
-            let entry = self.entries[probe].clone();
-            let is_worth = |tried: &&Tried| {
-                let beats_start = tried.ratio * self.margin <= 1.0 && tried.ratio * TIE.sqrt() < entry.ratio;
-                beats_start || (entry.is_loss() && tried.ratio < entry.ratio)
-            };
-            let mut kinds = BTreeSet::new();
-            let worthy = tried.iter().filter(is_worth).filter(|tried| kinds.insert(tried.seen.algorithms));
-            for Tried { recipe, ratio, seen } in worthy.take(ATTEMPTS).collect::<Vec<_>>() {
-                let stake =
-                    self.cost(*probe, &entry) - self.cost(*probe, &Entry { ratio: *ratio, ..entry.clone() });
-                if self.offer(self.edited(recipe, &seen.lookups, Lookup::cell), stake)? {
-                    break;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn edited(&self, recipe: &Recipe, lookups: &[Lookup], sizes: impl Fn(&Lookup) -> Span) -> Config {
-        let mut config = self.config.clone();
-        for &(knob, choice) in recipe {
-            for lookup in lookups.iter().filter(|lookup| lookup.knob == knob) {
-                config.set(config.key(knob, lookup.ranks), sizes(lookup), Some(choice));
-            }
-        }
-        config
-    }
-
     /// Drops the rules that no tuned call reads any more.
     pub fn drop_unread(&mut self) {
         let mut config = self.config.cleared();
@@ -97,8 +56,7 @@ impl Ledger<'_> {
         {
             return Ok(None);
         }
-        let early =
-            Explorer { bench: self.bench, config: &self.config, thorough: false }.applied(&recipe, above.job);
+        let early = self.config.with(&recipe, &self.bench.jobs[above.job]);
         let steps = match self.bench.jobs[above.job].ranks() {
             ranks if ranks <= FEW_RANKS => 3,
             ranks if ranks <= 4 * FEW_RANKS => 2,

@@ -1,0 +1,102 @@
+//! Changes the rules of a call that the guards have found to lose.
+
+use collsim_models::Result;
+use collsim_sim::rules::Span;
+use rayon::prelude::*;
+
+use super::bench::Probe;
+use super::config::{Config, File, Lookup};
+use super::explore::{Depth, Explorer};
+use super::jobs::Role;
+use super::ledger::{Entry, Ledger, Proposal};
+
+impl Ledger<'_> {
+    /// Takes rules back from a call that loses or hardly gains, at the least cost to the others.
+    pub fn mend(&mut self, probe: Probe) -> Result<bool> {
+        let entry = &self.entries[&probe];
+        if !entry.is_loss() && !self.is_doubtful(probe, entry) {
+            return Ok(true);
+        }
+        let propose = |config: Config| {
+            let mended = self.rated(&config, probe, entry.weight, entry.start.clone())?;
+            let stake = self.cost(probe, entry) - self.cost(probe, &mended);
+            if stake > 0.0 { self.propose(config, stake) } else { Ok(None) }
+        };
+        let proposals: Vec<_> = self.remedies(entry).into_par_iter().map(propose).collect::<Result<_>>()?;
+        let paying = proposals.into_iter().flatten().filter(Proposal::pays);
+        let has_ways = entry.start.lookups.iter().any(|lookup| lookup.knob.file == File::Han);
+        let is_reached = entry.seen.collectives.meets(self.bench.blank.changed_collectives(&self.config));
+        paying.rev().max_by(|a, b| a.gain.total_cmp(&b.gain)).into_iter().for_each(|best| self.accept(best));
+        // A call that a parameter slows may have a way round it that takes more than one rule.
+        if self.entries[&probe].is_loss() && has_ways && is_reached {
+            let fields = Explorer { bench: self.bench, config: &self.config, depth: Depth::EveryComponent }
+                .line(&[probe], &[])?;
+            self.adopt(&fields)?;
+        }
+        // Without any of its rules a call is back where it started, unless parameters have changed it.
+        while self.entries[&probe].is_loss() {
+            let mut config = self.config.clone();
+            self.entries[&probe].seen.lookups.iter().for_each(|lookup| config.set_cell(lookup, None));
+            if config == self.config {
+                return Ok(false);
+            }
+            self.impose(config)?;
+        }
+        Ok(true)
+    }
+
+    /// The largest size below that of `lookup` with which a tuned call reads the same cell.
+    fn last_tuned_size(&self, lookup: &Lookup) -> Option<u64> {
+        let tuned = self.tuned().flat_map(|(_, entry)| &entry.seen.lookups);
+        let is_alike = |other: &&Lookup| {
+            (other.ranks, other.knob.file, other.knob.collective)
+                == (lookup.ranks, lookup.knob.file, lookup.knob.collective)
+                && other.cell() == lookup.cell()
+        };
+        tuned
+            .filter(is_alike)
+            .filter(|other| other.bytes < lookup.bytes)
+            .filter_map(|other| other.bytes)
+            .max()
+    }
+
+    fn remedies(&self, entry: &Entry) -> Vec<Config> {
+        let lookups = &entry.seen.lookups;
+        let ruled: Vec<_> = lookups.iter().filter(|lookup| self.config.answer(lookup).is_some()).collect();
+        // A doubt is not worth a rule that a tuned job reads, so only a loss looks further.
+        let is_own = |lookup: &&&Lookup| {
+            let band = self.config.band(lookup.ranks);
+            entry.is_loss()
+                || !self.bench.jobs.iter().any(|job| {
+                    job.role == Role::Tuned && job.sizes().iter().any(|&size| band.contains(size.into()))
+                })
+        };
+        let ruled: Vec<_> = ruled.iter().filter(is_own).copied().collect();
+        let mut remedies = Vec::new();
+        for withdrawn in std::iter::once(&ruled[..]).chain(ruled.chunks(1)) {
+            let (mut whole, mut upper) = (self.config.clone(), self.config.clone());
+            for lookup in withdrawn {
+                whole.set_cell(lookup, None);
+                let (key, cell) = (upper.key(lookup.knob, lookup.ranks), lookup.cell());
+                let min = self.last_tuned_size(lookup).map_or(cell.min, |bytes| bytes + 1);
+                upper.set(key, Span { min, ..cell }, None);
+            }
+            remedies.extend([whole, upper]);
+        }
+        let top = lookups.iter().find(|lookup| lookup.knob.file == File::Han);
+        if let Some(top) = top.filter(|_| entry.is_loss()) {
+            for choice in self.bench.space.options(top).concat() {
+                let mut config = self.config.clone();
+                config.set_cell(top, Some(choice));
+                remedies.push(config);
+            }
+        }
+        let mut distinct = Vec::new();
+        for remedy in remedies {
+            if remedy != self.config && !distinct.contains(&remedy) {
+                distinct.push(remedy);
+            }
+        }
+        distinct
+    }
+}
