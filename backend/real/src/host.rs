@@ -1,5 +1,7 @@
 //! Buffers in ordinary memory.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr::NonNull;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use collsim_models::{Bytes, Diagnostic, Result};
@@ -14,15 +16,25 @@ const ALIGNMENT: usize = 4096;
 
 pub struct Host;
 
+/// Memory from the C library, as benchmarks and applications have it. collsim's own allocator hands out huge pages at
+/// times, between which the kernel copies twice as fast.
+struct Allocation(*mut u8, Layout);
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: it was allocated with this layout.
+        unsafe { System.dealloc(self.0, self.1) }
+    }
+}
+
 impl Memory for Host {
     fn allocate(&self, bytes: usize) -> Result<Block> {
-        let mut room: Vec<u8> = Vec::new();
-        room.try_reserve_exact(bytes + ALIGNMENT)
-            .map_err(|_| Diagnostic::error(format!("cannot allocate {}", Bytes(bytes as u64))))?;
-        room.resize(bytes + ALIGNMENT, 0);
-        let start = room.as_mut_ptr();
-        // SAFETY: the vector has the extra bytes, and its contents stay where they are when it moves.
-        Ok(unsafe { Block::new(start.add(start.align_offset(ALIGNMENT)), bytes, room) })
+        let refusal = || Diagnostic::error(format!("cannot allocate {}", Bytes(bytes as u64)));
+        let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| refusal())?;
+        // SAFETY: the size is not zero.
+        let start = NonNull::new(unsafe { System.alloc_zeroed(layout) }).ok_or_else(refusal)?.as_ptr();
+        // SAFETY: the bytes are there until the allocation is dropped.
+        Ok(unsafe { Block::new(start, bytes, Allocation(start, layout)) })
     }
 
     fn needs_staging(&self) -> bool {
