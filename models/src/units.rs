@@ -38,7 +38,16 @@ impl Time {
     pub fn from_ps(picoseconds: f64) -> Time {
         let rounded = picoseconds + 0.5;
         // Processors convert to signed integers several times faster.
-        Time(if (0.0..9e18).contains(&rounded) { (rounded as i64).cast_unsigned() } else { rounded as u64 })
+        match rounded as i64 {
+            signed if (0..i64::MAX).contains(&signed) => Time(signed.cast_unsigned()),
+            _ => Time::from_extreme_ps(rounded),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn from_extreme_ps(picoseconds: f64) -> Time {
+        Time(picoseconds as u64)
     }
 
     /// How long `bytes` take, of which there are fewer than 2^63.

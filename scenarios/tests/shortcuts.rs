@@ -87,6 +87,12 @@ fn a_pipeline_that_has_not_filled_is_not_extrapolated() {
 }
 
 #[test]
+fn a_pipeline_with_a_segment_for_each_rank_is_not_taken_for_a_ring() {
+    let han = r#"(machine: "archer2", nodes: 2, collective: "bcast", sizes: "16M")"#;
+    assert!(holds(han).contains(&Shortcut::SteadyState));
+}
+
+#[test]
 fn shortcuts_hold_over_tcp() {
     let machine = r#"machine: "ethernet", ppn: 2,
         set: {"mpi.tcp.queued_replies": "true", "mpi.tcp.burst": "16 KiB", "mpi.tcp.duplex_rate": "45 Gb/s"}"#;

@@ -27,7 +27,7 @@ pub async fn down(comm: &Comm<'_>, tree: Tree, segments: Segments) {
             .map(|parent| comm.irecv(parent, segments.get(index)))
     };
     let (mut arriving, mut sends) = (expect(0), Requests::new());
-    for index in comm.repeat(segments.count()) {
+    for index in comm.repeat_for_segments(segments.count()) {
         wait_if_posted(comm, replace(&mut arriving, expect(index + 1))).await;
         sends.clear();
         sends.extend(tree.children().map(|child| comm.isend(child, segments.get(index))));
@@ -38,7 +38,7 @@ pub async fn down(comm: &Comm<'_>, tree: Tree, segments: Segments) {
 /// Works in rounds: receives a piece while the one before it goes to the children.
 pub async fn in_rounds(comm: &Comm<'_>, tree: Tree, data: Buf, pieces: Pieces) {
     let mut round = Requests::new();
-    for index in comm.repeat(pieces.0) {
+    for index in comm.repeat_for_segments(pieces.0) {
         round.extend(tree.parent().map(|parent| comm.irecv(parent, pieces.of(data, index))));
         comm.wait_all(&round).await;
         round.clear();
@@ -70,7 +70,7 @@ pub async fn split_binary_tree(comm: &Comm<'_>, call: &Call<'_>, segment: u64) {
     // A leaf posts each receive only when the last one is done.
     let ahead = u64::from(tree.child_count() > 0);
     let mut arriving = if ahead == 1 { expect(0) } else { None };
-    for index in comm.repeat(half(0).segments(segment).count()) {
+    for index in comm.repeat_for_segments(half(0).segments(segment).count()) {
         let posted = expect(index + ahead);
         wait_if_posted(comm, if ahead == 1 { replace(&mut arriving, posted) } else { posted }).await;
         for child in 0..tree.child_count() {

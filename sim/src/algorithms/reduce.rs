@@ -54,7 +54,7 @@ pub async fn throttled_tree(comm: &Comm<'_>, call: &Call<'_>, shape: Shape, segm
 async fn feed(comm: &Comm<'_>, parent: Rank, own: &Segments, window: u32) {
     let throttled = window > 0 && own.count() > window.into();
     let mut open = VecDeque::new();
-    for index in comm.repeat(own.count()) {
+    for index in comm.repeat_for_segments(own.count()) {
         if throttled {
             wait_if_posted(comm, if open.len() == window as usize { open.pop_front() } else { None }).await;
             open.push_back(comm.isend_as(SendMode::Synchronous, parent, own.get(index)));
@@ -83,7 +83,7 @@ async fn combine_children(comm: &Comm<'_>, call: &Call<'_>, tree: &Tree, own: &S
         comm.copy(call.send, if tree.parent().is_some() { *spare } else { call.recv }).await;
     }
     let mut arriving = expect(0, 0);
-    for index in comm.repeat(own.count()) {
+    for index in comm.repeat_for_segments(own.count()) {
         for child in 0..children {
             let next = if child + 1 < children { expect(index, child + 1) } else { expect(index + 1, 0) };
             wait_if_posted(comm, replace(&mut arriving, next)).await;
@@ -119,7 +119,7 @@ pub async fn by_way_of(comm: &Comm<'_>, call: &Call<'_>, top: Rank, reduce: impl
 /// which keeps the order on a chain or an in-order binomial tree rooted at rank 0.
 pub async fn in_rounds(comm: &Comm<'_>, call: &Call<'_>, tree: Tree, pieces: Pieces) {
     let (arrived, spare) = (comm.scratch(call.send), comm.scratch(call.send));
-    for index in comm.repeat(pieces.0) {
+    for index in comm.repeat_for_segments(pieces.0) {
         let sum = pieces.of(if tree.parent().is_some() { *spare } else { call.recv }, index);
         let mut so_far = pieces.of(call.send, index);
         for child in tree.children() {

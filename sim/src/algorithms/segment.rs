@@ -9,7 +9,7 @@ use crate::comm::{Buf, Call, Comm};
 pub async fn bcast(comm: &Comm<'_>, call: &Call<'_>, shape: Shape, fragment: u64) {
     let (tree, fragments) = (Tree::new(comm, shape, call.root), call.recv.segments(fragment));
     let own_slot = comm.scratch(fragments.get(0));
-    for index in comm.repeat(fragments.count()) {
+    for index in comm.repeat_for_segments(fragments.count()) {
         let data = fragments.get(index);
         let slot = if tree.child_count() == 0 { data } else { own_slot.slice(0..data.count) };
         match tree.parent() {
@@ -33,7 +33,7 @@ pub async fn reduce(comm: &Comm<'_>, call: &Call<'_>, fragment: u64) {
     }
     let own = if saves_own { *spare } else { call.send }.segments(fragment);
     let slots = comm.scratch(own.get(0));
-    for index in comm.repeat(own.count()) {
+    for index in comm.repeat_for_segments(own.count()) {
         let (slot, sum) = (slots.slice(0..own.get(index).count), own.over(call.recv).get(index));
         // The root reads a slot where it lies, so only the flag takes time.
         let signal = if comm.follows_data() { slot } else { Buf::EMPTY };

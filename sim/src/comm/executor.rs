@@ -110,9 +110,9 @@ pub trait Executor: std::any::Any {
         None
     }
 
-    /// A strand that is likely to run a few turns from now, so that its state can be fetched meanwhile.
-    fn upcoming(&self) -> Option<Strand> {
-        None
+    /// The next strand, and one that is likely to run a few turns later, so that its state can be fetched meanwhile.
+    fn next_two(&mut self) -> Option<(Strand, Strand)> {
+        self.next_ready().map(|strand| (strand, strand))
     }
 
     /// The sends and receives that have no partner, to explain a deadlock.

@@ -41,8 +41,8 @@ pub(crate) use fold::outermost_lane;
 pub use fold::{Fold, Motion, Symmetry};
 pub use group::Group;
 pub use record::{Choice, Decision, Detail, Hazard, HazardKind, Record};
-use repeat::Steps;
 pub use repeat::{EDGE_STEPS, Loop, Sampling};
+use repeat::{Likeness, Steps};
 pub(crate) use runtime::prefetch;
 pub use runtime::{Deadlock, Finished, Runtime, Task, mean};
 use runtime::{Fork, Wait};
@@ -301,7 +301,15 @@ impl<'a> Comm<'a> {
     where
         N: Into<u64> + TryFrom<u64>,
     {
-        Steps::new(self, times.into(), alike).map_while(|step| N::try_from(step).ok())
+        let likeness = if alike { Likeness::Alike } else { Likeness::None };
+        Steps::new(self, times.into(), likeness).map_while(|step| N::try_from(step).ok())
+    }
+
+    /// [`Comm::repeat`] over the segments of a pipeline. These need a smaller sample than the hops of a ring, for
+    /// which a loop about as long as its group is otherwise taken.
+    #[inline]
+    pub fn repeat_for_segments(&self, segments: u64) -> impl Iterator<Item = u64> + use<'a> {
+        Steps::new(self, segments, Likeness::Segments)
     }
 
     /// Records what a library chose and why. Run the algorithm on the returned handle, so that nested

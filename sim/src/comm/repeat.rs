@@ -71,9 +71,10 @@ pub(super) struct LoopLog {
 
 impl LoopLog {
     /// The position of the loop's overlap, if this is the rank's first such loop.
-    fn enter(&self, key @ (length, _, ranks): GroupLoop, rank: Rank) -> Option<u32> {
+    fn enter(&self, key @ (length, _, ranks): GroupLoop, rank: Rank, likeness: Likeness) -> Option<u32> {
         let position = *self.positions.borrow_mut().entry(key).or_insert_with(|| {
-            let walks_ranks = (u64::from(ranks) / 2..=2 * u64::from(ranks)).contains(&(length + 1));
+            let walks_ranks = likeness != Likeness::Segments
+                && (u64::from(ranks) / 2..=2 * u64::from(ranks)).contains(&(length + 1));
             let mut overlaps = self.overlaps.borrow_mut();
             overlaps.push((
                 length,
@@ -96,6 +97,15 @@ impl LoopLog {
     }
 }
 
+/// What the steps of a loop have in common.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Likeness {
+    None,
+    Alike,
+    /// They are alike, and each is for the next segment of one buffer.
+    Segments,
+}
+
 /// The step numbers of one loop.
 pub(super) struct Steps<'a> {
     runtime: &'a Runtime,
@@ -110,13 +120,13 @@ impl<'a> Steps<'a> {
     pub fn new(
         &Comm { runtime, group, world_rank: rank, .. }: &Comm<'a>,
         length: u64,
-        alike: bool,
+        likeness: Likeness,
     ) -> Steps<'a> {
         let mut steps = Steps { runtime, taken: 0, kept: length, length, watched: None };
-        if alike && length >= runtime.sampling.shortest {
+        if likeness != Likeness::None && length >= runtime.sampling.shortest {
             runtime.executor.borrow_mut().sample_loop(length);
             steps.kept = runtime.sampling.steps_of(length);
-            steps.watched = runtime.loops.enter((length, group.world_rank(0), group.size()), rank);
+            steps.watched = runtime.loops.enter((length, group.world_rank(0), group.size()), rank, likeness);
         }
         steps
     }

@@ -36,15 +36,12 @@ fn first_few(waits: &[Unmatched]) -> String {
     waits.iter().take(SHOWN).map(Unmatched::to_string).chain(more).collect::<Vec<_>>().join("; ")
 }
 
-/// The state of more ranks than this does not stay in the processor's cache between their steps.
-const CACHED_RANKS: u32 = 768;
-
-/// Starts to load `value` into the cache.
+/// Starts to load so many cache lines from `value` on.
 #[inline(always)]
-pub(crate) fn prefetch<T: ?Sized>(value: &T) {
+pub(crate) fn prefetch<const LINES: usize, T: ?Sized>(value: &T) {
     const LINE: usize = 64;
     let start = std::ptr::from_ref(value).cast::<u8>();
-    for line in 0..=size_of_val(value).min(10 * LINE) / LINE {
+    for line in 0..LINES {
         branches::prefetch_read_data::<u8, 0>(start.wrapping_add(line * LINE));
     }
 }
@@ -188,12 +185,9 @@ impl Runtime {
                 tasks.resize_with(symmetry.after(rank) as usize, || None);
                 rank
             } else {
-                let mut executor = self.executor.borrow_mut();
-                let Some(strand) = executor.next_ready() else { break };
-                if ranks > CACHED_RANKS
-                    && let Some(Some(task)) = executor.upcoming().and_then(|soon| tasks.get(soon.0 as usize))
-                {
-                    prefetch(&**task);
+                let Some((strand, soon)) = self.executor.borrow_mut().next_two() else { break };
+                if let Some(Some(task)) = tasks.get(soon.0 as usize) {
+                    prefetch::<7, _>(&**task);
                 }
                 self.lay_path_to(strand)
             };

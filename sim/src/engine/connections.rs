@@ -30,6 +30,7 @@ impl Connection {
 
 /// The connections to one rank. It mostly hears from one peer at a time, whose connection needs no hashing.
 #[derive(Clone)]
+#[repr(align(32))]
 struct Inbox {
     /// Source and tag.
     sender: (u32, u32),
@@ -96,7 +97,7 @@ impl Connections {
     /// A rank that is about to run will post receives.
     #[inline(always)]
     pub fn prefetch(&self, rank: u32) {
-        self.inboxes.get(rank as usize).into_iter().for_each(prefetch);
+        self.inboxes.get(rank as usize).into_iter().for_each(prefetch::<1, _>);
     }
 
     /// The oldest unmatched message of each connection that has one.

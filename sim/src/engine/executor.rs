@@ -12,6 +12,9 @@ use crate::comm::{
     Buf, Envelope, Executor, Processor, Request, SendMode, Space, Strand, Unmatched, Work, prefetch,
 };
 
+/// The state of more ranks than this does not stay in the processor's cache between their steps.
+const CACHED_RANKS: u32 = 768;
+
 #[inline(always)]
 fn transfer(envelope: Envelope, data: &Buf, mode: SendMode, via: Transport) -> Transfer {
     let synchronous = mode == SendMode::Synchronous;
@@ -60,7 +63,7 @@ impl Executor for Engine {
             }
         };
         let (bytes, (mut cost, key)) = (target.bytes(), self.costs.work(rank, work, via));
-        cost.fixed += self.faults.write(rank, &target);
+        cost.fixed += self.faults.write(rank, &target).unwrap_or_default();
         let least = cost.of(bytes);
         if least == Time::ZERO && key.is_none() {
             return None;
@@ -155,6 +158,7 @@ impl Executor for Engine {
         self.strands[processor as usize].busy_until = end;
     }
 
+    #[inline(always)]
     fn next_ready(&mut self) -> Option<Strand> {
         if !self.ahead.is_empty() {
             return self.ready_now();
@@ -166,17 +170,22 @@ impl Executor for Engine {
         Some(self.resume(strand))
     }
 
-    #[inline]
+    #[inline(always)]
     fn ready_now(&mut self) -> Option<Strand> {
         let strand = self.ahead.pop().filter(|_| !self.interrupt.load(Ordering::Relaxed))?;
         Some(self.resume(strand))
     }
 
-    fn upcoming(&self) -> Option<Strand> {
-        let Some(Event::Wake(strand)) = self.events.peek_due(2) else { return None };
-        prefetch(&self.strands[strand as usize]);
-        self.connections.prefetch(strand);
-        Some(Strand(strand))
+    fn next_two(&mut self) -> Option<(Strand, Strand)> {
+        let strand = self.next_ready()?;
+        if self.ranks > CACHED_RANKS
+            && let Some(Event::Wake(soon)) = self.events.peek_due(2)
+        {
+            self.strands.get(soon as usize).into_iter().for_each(prefetch::<1, _>);
+            self.connections.prefetch(soon);
+            return Some((strand, Strand(soon)));
+        }
+        Some((strand, Strand(NONE)))
     }
 
     fn unmatched(&self) -> Vec<Unmatched> {

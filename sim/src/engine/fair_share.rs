@@ -94,11 +94,23 @@ impl Contested {
     }
 }
 
-/// What stops rates from rising further.
+/// What stops rates from rising further: the bits of a rate, which order as rates do, and then a route with its
+/// private bottleneck, or `NONE` with the slot of a contested link. As one number it compares without a branch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Bound {
-    Private { route: u32, bottleneck: u32 },
-    Link { slot: u32 },
+struct Bound(u128);
+
+impl Bound {
+    fn of_route(rate: f64, route: u32, bottleneck: u32) -> Bound {
+        Bound(u128::from(rate.to_bits()) << 64 | u128::from(route) << 32 | u128::from(bottleneck))
+    }
+
+    fn of_link(rate: f64, slot: u32) -> Bound {
+        Bound::of_route(rate, NONE, slot)
+    }
+
+    fn parts(self) -> (f64, u32, u32) {
+        (f64::from_bits((self.0 >> 64) as u64), (self.0 >> 32) as u32, self.0 as u32)
+    }
 }
 
 pub struct Solver {
@@ -106,8 +118,7 @@ pub struct Solver {
     contested: Vec<Contested>,
     /// For each link, its position in `contested` plus one.
     slots: Vec<u32>,
-    /// Keyed by the bits of a rate, which order as the rates do.
-    bounds: BinaryHeap<Reverse<(u64, Bound)>>,
+    bounds: BinaryHeap<Reverse<Bound>>,
     /// Links whose load has changed. They are marked in `slots`.
     disturbed: Vec<u32>,
 }
@@ -226,12 +237,12 @@ impl Solver {
                 if self.slots[link as usize] == 0 {
                     let contested = survey_link(link, shares, links);
                     let slot = self.contested.len() as u32;
-                    bounds.push(Reverse((contested.level().to_bits(), Bound::Link { slot })));
+                    bounds.push(Reverse(Bound::of_link(contested.level(), slot)));
                     self.contested.push(contested);
                     self.slots[link as usize] = slot + 1;
                 }
             });
-            bounds.push(Reverse((rate.to_bits(), Bound::Private { route, bottleneck })));
+            bounds.push(Reverse(Bound::of_route(rate, route, bottleneck)));
         }
         self.bounds = bounds.into();
     }
@@ -240,13 +251,11 @@ impl Solver {
     fn fill(&mut self, shares: &mut [Share], links: &Links) {
         let mut rising = self.solving.len();
         while rising > 0 {
-            let Reverse((bits, bound)) = self.bounds.pop().expect("every rising route has a bound");
-            let rate = f64::from_bits(bits);
-            match bound {
-                Bound::Private { route, bottleneck } => {
+            match self.bounds.pop().expect("every rising route has a bound").0.parts() {
+                (rate, route @ ..NONE, bottleneck) => {
                     rising -= self.freeze(&mut shares[route as usize], rate, bottleneck, links);
                 }
-                Bound::Link { slot } => {
+                (rate, NONE, slot) => {
                     let contested = &mut self.contested[slot as usize];
                     let (link, level) = (contested.link, contested.level());
                     if contested.rising == 0 {
@@ -254,7 +263,7 @@ impl Solver {
                     }
                     // Routes frozen since this bound was computed have left more for the others.
                     if level > rate * (1.0 + TOLERANCE / 1000.0) {
-                        self.bounds.push(Reverse((level.to_bits(), bound)));
+                        self.bounds.push(Reverse(Bound::of_link(level, slot)));
                         continue;
                     }
                     contested.binds = true;

@@ -31,6 +31,9 @@ const PATIENCE: f64 = 0.005;
 pub struct Tariff {
     pub path: Path,
     pub delivery: Delivery,
+    /// From a send until its request reaches the receiver, and from the match until the data can move.
+    pub request: Time,
+    pub reply: Time,
     pub header: u64,
     /// Whether messages cost processor time on either side.
     pub has_overheads: bool,
@@ -48,9 +51,16 @@ impl Tariff {
         let terms @ &Terms { delivery, header, .. } = costs.terms(path.terms);
         let is_flow = !hops.is_empty() || (delivery == Delivery::Acknowledged && path.ps_per_byte > 0.0);
         let mpi = &costs.cluster().machine().mpi;
+        let (request, reply) = match delivery {
+            Delivery::Rendezvous { handshake: true } => (path.latency, path.latency * 2),
+            Delivery::Rendezvous { handshake: false } => (Time::ZERO, path.latency),
+            Delivery::Eager | Delivery::Acknowledged => (Time::ZERO, Time::ZERO),
+        };
         Tariff {
             path,
             delivery,
+            request,
+            reply,
             header,
             has_overheads: [terms.send, terms.receive] != [Overhead::default(); 2]
                 || costs.cluster().disturbs_processors(),
@@ -82,6 +92,13 @@ struct Route {
 }
 
 impl Route {
+    #[inline(always)]
+    fn mark_changed(&mut self, number: u32, changed: &mut Vec<u32>) {
+        if !std::mem::replace(&mut self.changed, true) {
+            changed.push(number);
+        }
+    }
+
     #[inline]
     fn catch_up(&mut self, now: Time) {
         if now != self.updated {
@@ -239,40 +256,38 @@ impl Flows {
     }
 
     /// Starts a flow under a number of the caller's, which should be small.
-    #[inline]
+    #[inline(always)]
     pub fn start(&mut self, number: u32, flow: u32, bytes: u64, now: Time) {
         if self.flows.len() <= flow as usize {
-            self.flows.resize(flow as usize + 1, Flow { ends_at: 0.0, next: NONE });
+            self.make_room_for(flow);
         }
-        let route = &mut self.routes[number];
+        let (route, flows) = (&mut self.routes[number], &mut self.flows[..]);
         route.catch_up(now);
         if route.flows == 0 {
             route.served = 0.0;
         }
         route.flows += 1;
-        route.recent_bytes = bytes.cast_signed() as f64;
+        route.recent_bytes = (bytes + route.tariff.header).cast_signed() as f64;
         let ends_at = route.served + route.recent_bytes;
         // Flows of equal size end in the order of their starts, so the walk is rare.
         let (mut before, mut after) = (route.last, NONE);
-        if self.flows.get(before as usize).is_some_and(|last| last.ends_at > ends_at) {
+        if flows.get(before as usize).is_some_and(|last| last.ends_at > ends_at) {
             (before, after) = (NONE, route.first);
-            while self.flows[after as usize].ends_at <= ends_at {
-                (before, after) = (after, self.flows[after as usize].next);
+            while flows[after as usize].ends_at <= ends_at {
+                (before, after) = (after, flows[after as usize].next);
             }
         }
-        self.flows[flow as usize] = Flow { ends_at, next: after };
-        *self.flows.get_mut(before as usize).map_or(&mut route.first, |before| &mut before.next) = flow;
+        flows[flow as usize] = Flow { ends_at, next: after };
+        *flows.get_mut(before as usize).map_or(&mut route.first, |before| &mut before.next) = flow;
         if after == NONE {
             route.last = flow;
         }
-        self.mark_changed(number);
+        route.mark_changed(number, &mut self.changed);
     }
 
-    #[inline]
-    fn mark_changed(&mut self, route: u32) {
-        if !std::mem::replace(&mut self.routes[route].changed, true) {
-            self.changed.push(route);
-        }
+    #[cold]
+    fn make_room_for(&mut self, flow: u32) {
+        self.flows.resize(flow as usize + 1, Flow { ends_at: 0.0, next: NONE });
     }
 
     /// Answers an event of the route. If this returns true, call [`Flows::pop_ended`] until it runs dry.
@@ -286,7 +301,7 @@ impl Flows {
         if is_current {
             route.alarm = Time::NEVER;
             route.catch_up(now);
-            self.mark_changed(number);
+            route.mark_changed(number, &mut self.changed);
         }
         is_current
     }

@@ -78,8 +78,8 @@ impl Faults {
 
     /// The processor time that writing to `target` spends in faults.
     #[inline(always)]
-    pub fn write(&mut self, rank: Rank, target: &Buf) -> Time {
-        if self.allocations.is_empty() { Time::ZERO } else { self.look_up(rank, target).unwrap_or_default() }
+    pub fn write(&mut self, rank: Rank, target: &Buf) -> Option<Time> {
+        if self.allocations.is_empty() { None } else { self.look_up(rank, target) }
     }
 
     #[inline(never)]

@@ -171,23 +171,22 @@ impl Engine {
         let recent = question.and_then(|question| self.recent.get(question));
         let route = recent.unwrap_or_else(|| self.route_of(transfer, question));
         let envelope = self.orbits.as_ref().map_or(envelope, |orbits| orbits.envelope(envelope));
-        let &Tariff { path: Path { latency, terms, .. }, delivery, has_overheads, .. } =
+        let &Tariff { path: Path { terms, .. }, delivery, request, has_overheads, .. } =
             self.flows.tariff(route);
-        let (posted, receive_overhead) = if has_overheads {
-            let &Terms { send, receive, .. } = self.costs.terms(terms);
-            (self.occupy(processor, send.of(transfer.bytes)), receive.of(transfer.bytes))
-        } else {
-            (self.free_at(processor), Time::ZERO)
-        };
-
         let (number, matched) = self.pair(envelope, Side::Send);
+        let posted = if has_overheads {
+            let &Terms { send, receive, .. } = self.costs.terms(terms);
+            self.messages[number].receive_overhead += receive.of(transfer.bytes);
+            self.occupy(processor, send.of(transfer.bytes))
+        } else {
+            self.free_at(processor)
+        };
         let message = &mut self.messages[number];
         (message.route, message.bytes) = (route, transfer.bytes);
-        message.receive_overhead += receive_overhead;
         let ready = match delivery {
-            Delivery::Rendezvous { handshake } => {
+            Delivery::Rendezvous { .. } => {
                 message.may_be_followed = !blocks;
-                message.ready = if handshake { posted + latency } else { posted };
+                message.ready = posted + request;
                 if !matched {
                     return number;
                 }
@@ -205,7 +204,9 @@ impl Engine {
         let (number, matched) = self.pair(envelope, Side::Receive);
         let message = &mut self.messages[number];
         (message.receiver, message.expected) = (processor, posted);
-        message.receive_overhead += self.faults.write(envelope.destination, room);
+        if let Some(faults) = self.faults.write(envelope.destination, room) {
+            message.receive_overhead += faults;
+        }
         if !matched {
             return number;
         }
@@ -222,10 +223,10 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn jitter(&mut self) -> Time {
+    fn jittered(&mut self, time: Time) -> Time {
         match &mut self.jitter {
-            None => Time::ZERO,
-            Some((most, random)) => draw(*most, random),
+            None => time,
+            Some((most, random)) => time + draw(*most, random),
         }
     }
 
@@ -233,11 +234,10 @@ impl Engine {
     /// time, which is what lets the segments of a pipeline arrive one after another.
     #[inline(always)]
     fn launch(&mut self, number: u32, route: u32, by: Side, matched: Time) {
-        let &Tariff { path: Path { latency, .. }, delivery, is_flow, takes_turns, is_streamed, .. } =
-            self.flows.tariff(route);
-        let mut ready = matched;
-        if let Delivery::Rendezvous { handshake } = delivery {
-            ready += if handshake { latency + latency } else { latency } + self.jitter();
+        let &Tariff { delivery, reply, is_flow, takes_turns, is_streamed, .. } = self.flows.tariff(route);
+        let mut ready = matched + reply;
+        if let Delivery::Rendezvous { .. } = delivery {
+            ready = self.jittered(ready);
         }
         if !is_flow {
             return match takes_turns {
@@ -301,7 +301,7 @@ impl Engine {
     #[inline(always)]
     fn start_flow(&mut self, number: u32) {
         let Message { bytes, route, .. } = self.messages[number];
-        self.flows.start(route, number, bytes + self.flows.tariff(route).header, self.events.now());
+        self.flows.start(route, number, bytes, self.events.now());
     }
 
     /// Messages that are ready at the same moment get their turns in the order of their senders. Like nodes
@@ -386,7 +386,7 @@ impl Engine {
             self.complete(number, Side::Send, drained);
             return self.complete(number, Side::Receive, drained);
         }
-        let arrival = drained + latency + self.jitter();
+        let arrival = self.jittered(drained + latency);
         self.complete(number, Side::Receive, arrival);
         if delivery == Delivery::Acknowledged && self.messages[number].has(Side::Receive) {
             self.complete(number, Side::Send, arrival.max(self.messages[number].expected) + latency);

@@ -20,10 +20,12 @@ const SHORT_RUN: usize = 24;
 
 pub struct EventQueue<E> {
     now: Time,
-    /// All events up to `run_end`, in order.
+    /// The events at the present time, of which the first few are `taken`.
     due: Vec<(Time, E)>,
-    run_end: Time,
     taken: usize,
+    /// All later ones up to `run_end`, the next one last.
+    run: Vec<(Time, E)>,
+    run_end: Time,
     buckets: Vec<Vec<(Time, E)>>,
     /// A bit for each bucket in use, by digit, and one for each digit in use.
     used_buckets: [u64; DIGITS],
@@ -38,8 +40,9 @@ impl<E: Copy> EventQueue<E> {
         EventQueue {
             now: Time::ZERO,
             due: Vec::new(),
-            run_end: Time::ZERO,
             taken: 0,
+            run: Vec::new(),
+            run_end: Time::ZERO,
             buckets: vec![Vec::new(); DIGITS * RADIX],
             used_buckets: [0; DIGITS],
             used_digits: 0,
@@ -61,22 +64,21 @@ impl<E: Copy> EventQueue<E> {
                 self.latest = (time, self.open_bucket(time));
             }
             self.buckets[self.latest.1].push((time, event));
-        } else if self.run_end == self.now {
+        } else if time <= self.now {
             self.due.push((self.now, event));
         } else {
-            self.join_run(time.max(self.now), event);
+            self.join_run(time, event);
         }
     }
 
     #[inline(never)]
     fn join_run(&mut self, time: Time, event: E) {
-        insert_sorted(&mut self.due, self.taken, (time, event));
-        if self.due.len() - self.taken >= 2 * SHORT_RUN {
+        insert_sorted(&mut self.run, (time, event));
+        if self.run.len() >= 2 * SHORT_RUN {
             self.run_end = self.now;
-            let later = self.due.split_off(self.due.partition_point(|&(time, _)| time <= self.now));
-            later.into_iter().for_each(|(time, event)| self.push(time, event));
-        } else if self.taken >= 8 * SHORT_RUN {
-            self.due.drain(..std::mem::take(&mut self.taken));
+            while let Some((time, event)) = self.run.pop() {
+                self.push(time, event);
+            }
         }
     }
 
@@ -98,7 +100,7 @@ impl<E: Copy> EventQueue<E> {
     /// The next event at the present time.
     #[inline(always)]
     pub fn pop_due(&mut self) -> Option<E> {
-        let &(_, event) = self.due.get(self.taken).filter(|&&(time, _)| time == self.now)?;
+        let &(_, event) = self.due.get(self.taken)?;
         self.taken += 1;
         Some(event)
     }
@@ -106,20 +108,33 @@ impl<E: Copy> EventQueue<E> {
     /// The event that many places behind the next one, if it is soon due.
     #[inline(always)]
     pub fn peek_due(&self, places: usize) -> Option<E> {
-        self.due.get(self.taken + places).map(|&(_, event)| event)
+        let soon = self.due.get(self.taken + places).or_else(|| self.run.iter().nth_back(places));
+        soon.map(|&(_, event)| event)
     }
 
-    /// Moves on to the time of the next event, and returns false if there is none.
+    /// Moves on to the time of the next event and returns it. None may be due.
     #[inline]
-    pub fn advance(&mut self) -> bool {
-        let Some(&(time, _)) = self.due.get(self.taken) else { return self.open_next_bucket() };
+    pub fn advance(&mut self) -> Option<E> {
+        self.due.clear();
+        self.taken = 0;
+        if self.run.is_empty() {
+            self.open_next_bucket();
+        }
+        if !self.due.is_empty() {
+            return self.pop_due();
+        }
+        let (time, event) = self.run.pop()?;
         self.now = time;
-        true
+        while let Some(simultaneous) = self.run.pop_if(|next| next.0 == time) {
+            self.due.push(simultaneous);
+        }
+        Some(event)
     }
 
-    fn open_next_bucket(&mut self) -> bool {
+    #[inline(never)]
+    fn open_next_bucket(&mut self) {
         if self.used_digits == 0 {
-            return false;
+            return;
         }
         let digit = self.used_digits.trailing_zeros() as usize;
         let position = digit * RADIX + self.used_buckets[digit].trailing_zeros() as usize;
@@ -127,8 +142,6 @@ impl<E: Copy> EventQueue<E> {
         if self.used_buckets[digit] == 0 {
             self.used_digits &= !(1 << digit);
         }
-        self.due.clear();
-        self.taken = 0;
         self.latest.0 = Time::ZERO;
 
         let mut bucket = std::mem::take(&mut self.buckets[position]);
@@ -140,7 +153,7 @@ impl<E: Copy> EventQueue<E> {
             std::mem::swap(&mut self.due, &mut bucket);
         } else if bucket.len() <= SHORT_RUN {
             self.run_end = Time(first.0 | ((1 << (digit as u32 * DIGIT_BITS)) - 1));
-            bucket.drain(..).for_each(|entry| insert_sorted(&mut self.due, 0, entry));
+            bucket.drain(..).for_each(|entry| insert_sorted(&mut self.run, entry));
         } else {
             bucket.drain(..).for_each(|(time, event)| self.push(time, event));
         }
@@ -149,17 +162,16 @@ impl<E: Copy> EventQueue<E> {
         } else {
             self.buckets[position] = bucket;
         }
-        true
     }
 }
 
-/// One step of an insertion sort, which leaves the first `fixed` entries alone.
+/// One step of an insertion sort, from the latest to the earliest.
 #[inline(always)]
-fn insert_sorted<E: Copy>(run: &mut Vec<(Time, E)>, fixed: usize, entry: (Time, E)) {
+fn insert_sorted<E: Copy>(run: &mut Vec<(Time, E)>, entry: (Time, E)) {
     let mut place = run.len();
     run.push(entry);
-    while place > fixed && run[place - 1].0 > entry.0 {
-        run[place] = run[place - 1];
+    while let Some(&earlier) = run.get(place.wrapping_sub(1)).filter(|earlier| earlier.0 <= entry.0) {
+        run[place] = earlier;
         place -= 1;
     }
     run[place] = entry;
@@ -177,7 +189,7 @@ mod tests {
         #[test]
         fn leaves_by_time_and_then_by_arrival(steps in prop::collection::vec((0u64..4, prop_oneof![0u32..60, 0u32..12], 0usize..3), 0..600)) {
             let (mut queue, mut sorted) = (EventQueue::new(), BTreeSet::new());
-            let pop = |queue: &mut EventQueue<usize>| queue.advance().then(|| (queue.now(), queue.pop_due().unwrap()));
+            let pop = |queue: &mut EventQueue<usize>| queue.pop_due().or_else(|| queue.advance()).map(|event| (queue.now(), event));
             for (number, (delay, shift, pops)) in steps.into_iter().enumerate() {
                 let time = queue.now() + Time(delay << shift);
                 queue.push(time, number);

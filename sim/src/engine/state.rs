@@ -34,6 +34,7 @@ pub enum Event {
 pub(super) const ANY: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
+#[repr(align(32))]
 pub(super) struct StrandState {
     /// The strand whose `busy_until` is this one's processor.
     pub processor: u32,
@@ -160,7 +161,7 @@ impl Engine {
                 Some(Event::Wake(_)) => {}
                 Some(Event::Start(message)) => {
                     if let Some(Event::Start(soon)) = self.events.peek_due(4) {
-                        prefetch(&self.messages[soon]);
+                        prefetch::<2, _>(&self.messages[soon]);
                     }
                     self.start(message);
                 }
@@ -172,10 +173,13 @@ impl Engine {
                 None if !self.applicants.is_empty() => self.admit_applicants(),
                 None => {
                     self.flows.rebalance(now, |time, route| self.events.push(time, Event::Alarm(route)));
-                    let goes_on = self.events.advance() && self.events.now() <= self.horizon;
-                    if !goes_on || self.interrupt.load(Ordering::Relaxed) {
+                    event = self.events.pop_due().or_else(|| self.events.advance());
+                    let must_stop =
+                        self.events.now() > self.horizon || self.interrupt.load(Ordering::Relaxed);
+                    if event.is_none() || must_stop {
                         return None;
                     }
+                    continue;
                 }
             }
             if let Some(strand) = self.ahead.pop() {

@@ -171,13 +171,10 @@ fn extrapolate(
         let corners: Vec<(&Finished, f64)> =
             corners.iter().map(|(extras, weight)| (&runs[extras], *weight)).collect();
         let filled = corners[corners.len() - 1].0.loops.iter().all(|seen| seen.filled);
-        if rigour == Rigour::Rough && (filled || has_ranks_in_blocks(cluster)) {
-            let ranked: Vec<Finished> = corners.iter().map(|&(run, _)| ranked(run)).collect();
-            return Some(weighted_sum(&Vec::from_iter(
-                ranked.iter().zip(corners.iter().map(|&(_, weight)| weight)),
-            )));
-        }
         let estimate = weighted_sum(&corners);
+        if rigour == Rigour::Rough && (filled || has_ranks_in_blocks(cluster)) {
+            return Some(estimate);
+        }
         if filled && previous.is_some_and(|previous| agree(&previous, &estimate)) {
             return Some(estimate);
         }
@@ -191,12 +188,25 @@ fn has_ranks_in_blocks(cluster: &Cluster) -> bool {
     (0..cluster.ranks()).map(|rank| cluster.placement().node_of(rank)).is_sorted()
 }
 
-/// With the times in ascending order. Before a run has settled, those of each rank scatter more than these.
-fn ranked(run: &Finished) -> Finished {
-    let mut run = run.clone();
-    run.ends.sort_unstable();
-    run.timers.sort_unstable();
-    run
+fn ascending(times: &[Time]) -> Vec<Time> {
+    let mut times = times.to_vec();
+    times.sort_unstable();
+    times
+}
+
+/// Like ranks take turns at being last, so the times of one scatter from run to run. The `k`th earliest times do not,
+/// and their sum goes to the rank that is `k`th in the last run.
+fn sum_by_order(runs: &[(&Finished, f64)], times: impl Fn(&Finished) -> &[Time]) -> Vec<Time> {
+    let last = times(runs[runs.len() - 1].0);
+    let mut sums = vec![0.0; last.len()];
+    for (run, weight) in runs {
+        sums.iter_mut().zip(ascending(times(run))).for_each(|(sum, time)| *sum += time.0 as f64 * weight);
+    }
+    let mut ranks = Vec::from_iter(0..last.len());
+    ranks.sort_by_key(|&rank| last[rank]);
+    let mut by_rank = last.to_vec();
+    ranks.into_iter().zip(sums).for_each(|(rank, sum)| by_rank[rank] = Time::from_ps(sum));
+    by_rank
 }
 
 /// The last run, with every figure that grows with the steps replaced by the weighted sum over all.
@@ -206,12 +216,8 @@ fn weighted_sum(runs: &[(&Finished, f64)]) -> Finished {
     };
     let mut total = runs[runs.len() - 1].0.clone();
     total.record.messages = sum(&|run| run.record.messages);
-    total.ends.iter_mut().enumerate().for_each(|(rank, end)| *end = Time(sum(&|run| run.ends[rank].0)));
-    total
-        .timers
-        .iter_mut()
-        .enumerate()
-        .for_each(|(rank, start)| *start = Time(sum(&|run| run.timers[rank].0)));
+    total.ends = sum_by_order(runs, |run| &run.ends);
+    total.timers = sum_by_order(runs, |run| &run.timers);
     for decision in &mut total.record.decisions {
         let (choice, ranks) = (decision.choice, decision.ranks);
         let figures = |run: &Finished| {
@@ -224,12 +230,13 @@ fn weighted_sum(runs: &[(&Finished, f64)]) -> Finished {
     total
 }
 
-/// In the latest end, the mean end, the mean time since the timers started, and each rank's end.
+/// In the latest end, the mean end, the mean time since the timers started, and the ends in their order.
 fn agree(a: &Finished, b: &Finished) -> bool {
     let mean = |times: &[Time]| mean(times).0 as f64;
     let figures =
         |run: &Finished| [run.last_end().0 as f64, mean(&run.ends), mean(&run.ends) - mean(&run.timers)];
-    let drift = a.ends.iter().zip(&b.ends).map(|(a, b)| a.0.abs_diff(b.0)).max().unwrap_or(0);
+    let ends = ascending(&a.ends).into_iter().zip(ascending(&b.ends));
+    let drift = ends.map(|(a, b)| a.0.abs_diff(b.0)).max().unwrap_or(0);
     figures(a).into_iter().zip(figures(b)).all(|(a, b)| (a - b).abs() <= TOLERANCE * b)
         && drift as f64 <= RANK_TOLERANCE * b.last_end().0 as f64
 }

@@ -232,9 +232,9 @@ fn fast_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
     let (mut network, mut events, mut ends) =
         (Flows::new(LINKS, [0; 2], false), EventQueue::new(), vec![f64::NAN; flows.len()]);
     (0..).zip(flows).for_each(|(number, flow)| events.push(Time(flow.0), state::Event::Start(number)));
-    while events.advance() {
+    while let Some(first) = events.pop_due().or_else(|| events.advance()) {
         let now = events.now();
-        while let Some(event) = events.pop_due() {
+        for event in std::iter::successors(Some(first), |_| events.pop_due()) {
             match event {
                 state::Event::Start(flow) => {
                     let (_, route, bytes) = flows[flow as usize];

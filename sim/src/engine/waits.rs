@@ -52,8 +52,11 @@ impl Engine {
     /// Ends a wait that was over at `wake`.
     #[inline(always)]
     pub(super) fn go_on(&mut self, strand: Strand, wake: Time) {
-        self.pay_for_arrivals(strand);
-        let state = &mut self.strands[strand.0 as usize];
+        let mut state = &mut self.strands[strand.0 as usize];
+        if state.arrivals != NONE {
+            self.pay_for_arrivals(strand);
+            state = &mut self.strands[strand.0 as usize];
+        }
         (state.busy_until, state.wake) = (state.busy_until.max(wake), Time::NEVER);
     }
 
@@ -84,13 +87,9 @@ impl Engine {
 
     /// Each receive costs processor time from its arrival on, so the early ones of a long wait are handled
     /// while the late ones are still under way.
-    #[inline(always)]
+    #[inline(never)]
     fn pay_for_arrivals(&mut self, strand: Strand) {
-        let mut number = self.strands[strand.0 as usize].arrivals;
-        if number == NONE {
-            return;
-        }
-        self.strands[strand.0 as usize].arrivals = NONE;
+        let mut number = std::mem::replace(&mut self.strands[strand.0 as usize].arrivals, NONE);
         while number != NONE {
             let Message { done: [_, arrival], receive_overhead, next, .. } = self.messages[number];
             self.arrivals.push((arrival, receive_overhead));

@@ -51,7 +51,7 @@ impl<'a> Schedule<'a> {
             });
             comm.together(strands.chain((bank > 0 && banks > 1).then(free_previous))).await;
         };
-        for bank in comm.repeat(total / per_bank) {
+        for bank in comm.repeat_for_segments(total / per_bank) {
             use_bank(bank, per_bank).await;
         }
         if total % per_bank > 0 {

@@ -70,7 +70,7 @@ impl<'a> Pipeline<'a> {
         let (own, sums) = (self.send.segments(length), self.recv.segments(length));
         let (stages, count) = (self.stages() as u64, own.count());
         let filling = stages.min(count);
-        let full = self.comm.repeat(count - filling).map(|step| filling + step);
+        let full = self.comm.repeat_for_segments(count - filling).map(|step| filling + step);
         for step in (0..filling).chain(full).chain(count..count + stages - 1) {
             let share = |stage: u64| {
                 let segment = step.checked_sub(stage).filter(|&segment| segment < count)?;

@@ -134,7 +134,7 @@ async fn pipelined_allgather(comm: &Comm<'_>, call: &Call<'_>, plan: Plan<'_, '_
     let of_all = |index: u64| {
         slots.split_evenly(2).block(index as u32 % 2).slice(0..own.get(index).count * u64::from(comm.size()))
     };
-    for step in comm.repeat(own.count() + 1) {
+    for step in comm.repeat_for_segments(own.count() + 1) {
         let spread = levels.up.as_ref().zip(step.checked_sub(1)).map(|(up, index)| -> Task {
             Box::pin(async move {
                 up.start(0, Call::bcast(of_all(index), 0)).await;

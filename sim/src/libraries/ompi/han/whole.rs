@@ -34,7 +34,7 @@ pub async fn bcast(comm: &Comm<'_>, call: &Call<'_>, plan: Plan<'_, '_>, segment
     if let Some(up) = &levels.up {
         up.call(Call::bcast(segments.get(0), levels.up_root)).await;
     }
-    for index in comm.repeat(segments.count()) {
+    for index in comm.repeat_for_segments(segments.count()) {
         let up = levels.up.as_ref().filter(|_| index + 1 < segments.count());
         let next = up.map(|up| up.start(0, Call::bcast(segments.get(index + 1), levels.up_root)));
         overlap(comm, [next], async {
@@ -58,7 +58,7 @@ pub async fn pipelined_reduce(comm: &Comm<'_>, call: &Call<'_>, plan: Plan<'_, '
     let (levels, spare) = (plan.levels(comm, call.root), comm.scratch(call.send));
     let own = call.send.segments(segment);
     let sums = own.over(if comm.rank() == call.root { call.recv } else { *spare });
-    for step in comm.repeat(own.count() + 1) {
+    for step in comm.repeat_for_segments(own.count() + 1) {
         let between = levels.up.as_ref().zip(step.checked_sub(1)).map(|(up, index)| {
             up.start(
                 0,
@@ -99,7 +99,7 @@ pub async fn pipelined_allreduce(
         (plan.levels(comm, 0), call.send.segments(segment), call.recv.segments(segment));
     let spread =
         |index| Call::bcast(if overruns { sums.get(index).slice(0..segment) } else { sums.get(index) }, 0);
-    for step in comm.repeat(own.count() + 3) {
+    for step in comm.repeat_for_segments(own.count() + 3) {
         let at_stage = |stage: u64| step.checked_sub(stage).filter(|&index| index < own.count());
         let up = |stage| levels.up.as_ref().zip(at_stage(stage));
         let between = [
