@@ -53,6 +53,14 @@ fn each_shortcut_is_used_where_it_pays() {
     assert_eq!(holds(crowded), [Shortcut::BatchedRates]);
 }
 
+/// All ranks send to the same one at once, and then to the next.
+#[test]
+fn a_burst_does_not_overload_a_link_while_rates_are_batched() {
+    let bursts = r#"(machine: "mn5", nodes: 35, ppn: 2, library: "generic", plan: "linear", collective: "allgather",
+                     sizes: 104741)"#;
+    assert_eq!(holds(bursts), [Shortcut::BatchedRates]);
+}
+
 #[test]
 fn each_symmetry_is_found() {
     let folds = |scenario: &str| holds(scenario).contains(&Shortcut::FoldedRanks);

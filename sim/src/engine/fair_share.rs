@@ -18,7 +18,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::links::{Links, Span};
+use super::links::{Crossing, Links, Span};
 use super::pool::NONE;
 
 /// Rates and loads that differ by less are equal.
@@ -121,12 +121,13 @@ pub struct Solver {
     bounds: BinaryHeap<Reverse<Bound>>,
     /// Links whose load has changed. They are marked in `slots`.
     disturbed: Vec<u32>,
+    visits: usize,
 }
 
 impl Solver {
     pub fn new(links: u32) -> Solver {
         let (solving, contested, bounds, disturbed) = Default::default();
-        Solver { solving, contested, slots: vec![0; links as usize], bounds, disturbed }
+        Solver { solving, contested, slots: vec![0; links as usize], bounds, disturbed, visits: 0 }
     }
 
     /// Notes that the load on `link` has changed.
@@ -171,7 +172,7 @@ impl Solver {
     }
 
     /// Makes the rates fair again, calls `changed` for each route that may have a new one, and returns
-    /// their number.
+    /// how many crossings it looked at.
     pub fn solve(
         &mut self,
         shares: &mut [Share],
@@ -186,7 +187,7 @@ impl Solver {
         });
         self.take_in_held(shares, links, false);
         if self.solving.is_empty() {
-            return 0;
+            return std::mem::take(&mut self.visits);
         }
         for round in 1.. {
             self.survey(shares, links);
@@ -201,12 +202,11 @@ impl Solver {
                 self.take_in_held(shares, links, true);
             }
         }
-        let solved = self.solving.len();
         for route in self.solving.drain(..) {
             shares[route as usize].state = State::Kept;
             changed(route, &shares[route as usize]);
         }
-        solved
+        std::mem::take(&mut self.visits)
     }
 
     /// Takes in the routes whose bottleneck is a disturbed link, and if `onwards` disturbs their links too.
@@ -215,6 +215,7 @@ impl Solver {
         while let Some(&link) = self.disturbed.get(position) {
             position += 1;
             for crossing in links.users(link) {
+                self.visits += 1;
                 let share = &mut shares[crossing.route as usize];
                 if share.bottleneck == link && share.state == State::Kept {
                     self.take_in(crossing.route, share);
@@ -235,7 +236,7 @@ impl Solver {
             shares[route as usize].state = State::Rising;
             let (rate, bottleneck) = shares[route as usize].private_bound(links, |link| {
                 if self.slots[link as usize] == 0 {
-                    let contested = survey_link(link, shares, links);
+                    let contested = survey_link(link, shares, links, &mut self.visits);
                     let slot = self.contested.len() as u32;
                     bounds.push(Reverse(Bound::of_link(contested.level(), slot)));
                     self.contested.push(contested);
@@ -329,16 +330,23 @@ fn has_room(link: u32, shares: &[Share], links: &Links) -> bool {
     })
 }
 
-/// Gives a newly attached route a rate to go on with: that of a route held back by one of its links.
-pub fn guess_rate(route: u32, shares: &mut [Share], links: &Links) {
+/// Gives a route with new flows a rate to go on with: that of a route held back by one of its links, but no more than
+/// an equal share among the flows that await a solve. Those of a burst would otherwise each get the whole link.
+pub fn guess_rate(route: u32, shares: &mut [Share], links: &Links, is_new: bool) {
     const NEIGHBOURS_ASKED: usize = 4;
+    const NEWCOMERS_COUNTED: usize = 256;
     let share = shares[route as usize];
-    let mut guess = (share.limit, NONE);
-    for crossing in links.of(share.crossings) {
-        let link = crossing.link;
-        let others = links.users(link).filter(|other| other.route != route).take(NEIGHBOURS_ASKED);
-        let held = others.map(|other| &shares[other.route as usize]).find(|other| other.bottleneck == link);
-        let rate = held.map_or(1.0 / (crossing.ps_per_byte * f64::from(share.flows)), |other| other.rate);
+    let mut guess = if is_new { (share.limit, NONE) } else { (share.rate, share.bottleneck) };
+    for &Crossing { link, ps_per_byte, .. } in links.of(share.crossings) {
+        // The routes that were attached last come first.
+        let others = || {
+            links.users(link).filter(|other| other.route != route).map(|other| &shares[other.route as usize])
+        };
+        let newcomers =
+            others().take_while(|other| other.awaits_solve() || other.flows == 0).take(NEWCOMERS_COUNTED);
+        let flows = share.flows + newcomers.map(|other| other.flows.max(1)).sum::<u32>();
+        let held = others().take(NEIGHBOURS_ASKED).find(|other| is_new && other.bottleneck == link);
+        let rate = held.map_or(f64::INFINITY, |other| other.rate).min(1.0 / (ps_per_byte * f64::from(flows)));
         if rate < guess.0 {
             guess = (rate, link);
         }
@@ -347,16 +355,20 @@ pub fn guess_rate(route: u32, shares: &mut [Share], links: &Links) {
 }
 
 #[inline]
-fn survey_link(link: u32, shares: &[Share], links: &Links) -> Contested {
+fn survey_link(link: u32, shares: &[Share], links: &Links, visits: &mut usize) -> Contested {
     let (slack, held_at) = (1.0, f64::INFINITY);
     let mut contested =
         Contested { link, slack, demand: 0.0, rising: 0, top: 0.0, binds: false, fastest_kept: 0.0, held_at };
     for crossing in links.users(link) {
+        *visits += 1;
         let share = &shares[crossing.route as usize];
         let demand = f64::from(share.flows) * crossing.ps_per_byte;
         if share.state == State::Kept {
             contested.slack -= demand * share.rate;
-            contested.fastest_kept = contested.fastest_kept.max(share.rate);
+            // Unlike `max`, this need not look out for NaN.
+            if share.rate > contested.fastest_kept {
+                contested.fastest_kept = share.rate;
+            }
             if share.bottleneck == link {
                 contested.held_at = contested.held_at.min(share.rate);
             }

@@ -8,6 +8,7 @@ use collsim_models::Time;
 use collsim_models::costs::{Costs, Delivery, Hop, Overhead, Path, PathKey, Terms};
 use rustc_hash::FxHashMap;
 
+use super::batching::Batching;
 use super::fair_share::{Share, Solver, guess_rate};
 use super::links::Links;
 use super::pool::{NONE, Pool};
@@ -17,14 +18,6 @@ const REMEMBERED_ROUTES: usize = 2048;
 
 /// Bytes per picosecond. Stands in for no limit at all, which would make the virtual clock undefined.
 const FASTEST: f64 = 1e18;
-
-/// Solves are put off only while they have worked on this many more routes than their allowance. Short runs
-/// and light contention thus stay exact.
-const SOLVER_CREDIT: i64 = 20_000;
-const ALLOWANCE_PER_CHANGE: i64 = 4;
-
-/// And by at most this share of the duration of any flow that has started or ended meanwhile.
-const PATIENCE: f64 = 0.005;
 
 /// What every message on a route pays, with the few of its [`Terms`] that all of them need.
 #[derive(Clone, Copy, Debug, Default)]
@@ -140,10 +133,8 @@ pub struct Flows {
     solver: Solver,
     changed: Vec<u32>,
     hops: Vec<Hop>,
-    may_batch: bool,
+    batching: Batching,
     has_batched: bool,
-    /// Routes solved beyond the allowance.
-    overwork: i64,
     /// When the solve that has been put off is due.
     solve_at: Time,
 }
@@ -155,9 +146,8 @@ impl Flows {
     pub fn new(links: u32, [routes, flows]: [usize; 2], may_batch: bool) -> Flows {
         Flows {
             has_forgotten: false,
-            may_batch,
+            batching: Batching::new(may_batch),
             has_batched: false,
-            overwork: 0,
             solve_at: Time::NEVER,
             by_key: FxHashMap::with_capacity_and_hasher(routes / 4, Default::default()),
             forget_at: REMEMBERED_ROUTES,
@@ -338,9 +328,7 @@ impl Flows {
                 _ => {}
             }
         }
-        let batching = self.may_batch && self.overwork > SOLVER_CREDIT;
-        self.overwork = (self.overwork - ALLOWANCE_PER_CHANGE * self.changed.len() as i64).max(0);
-        let mut shortest = f64::INFINITY;
+        let batching = self.batching.admits(self.changed.len());
         for number in self.changed.drain(..) {
             let route = &mut self.routes[number];
             route.changed = false;
@@ -348,10 +336,10 @@ impl Flows {
             let settled = before == route.flows
                 || (route.flows > 0 && self.solver.recount(number, &mut self.shares, &self.links));
             if batching && !settled {
-                if before == 0 {
-                    guess_rate(number, &mut self.shares, &self.links);
+                if before < route.flows {
+                    guess_rate(number, &mut self.shares, &self.links, before == 0);
                 }
-                shortest = shortest.min(route.recent_bytes / self.shares[number as usize].rate);
+                self.batching.note_flow(route.recent_bytes / self.shares[number as usize].rate);
             }
             if route.flows > 0
                 && (settled || batching)
@@ -364,20 +352,21 @@ impl Flows {
             self.solve_at = Time::NEVER;
             return;
         }
-        let due = if batching { self.solve_at.min(now + Time::from_ps(PATIENCE * shortest)) } else { now };
-        if due > now {
-            if std::mem::replace(&mut self.solve_at, due) != due {
+        let due = if batching { self.batching.due(now) } else { now };
+        if due > now && self.solve_at > now {
+            if due < self.solve_at {
+                self.solve_at = due;
                 set_alarm(due, NONE);
             }
             self.has_batched = true;
             return;
         }
         self.solve_at = Time::NEVER;
-        let solved = self.solver.solve(&mut self.shares, &self.links, |route, share| {
+        let work = self.solver.solve(&mut self.shares, &self.links, |route, share| {
             if let Some(time) = self.routes[route].run_at(share.rate, now, &self.flows) {
                 set_alarm(time, route);
             }
         });
-        self.overwork += solved as i64;
+        self.batching.note_solve(work);
     }
 }

@@ -4,6 +4,7 @@
 //! simultaneous events run in the order they were scheduled, and rates are re-solved once after all of
 //! them.
 
+mod batching;
 mod connections;
 mod estimate;
 mod executor;

@@ -45,6 +45,8 @@ pub struct Hardware<'a> {
     pub near_nics: Vec<Vec<usize>>,
     /// For each NIC the GPU beside it.
     pub near_gpu: Vec<usize>,
+    /// By GPU and by the number of a NIC on its host.
+    nic_classes: Vec<Vec<PathClass>>,
 }
 
 /// A machine gives what a link achieves, which is somewhat below the speed that it is sold as.
@@ -67,11 +69,20 @@ impl<'a> Hardware<'a> {
     pub fn new(node: &'a Node, variables: &'a Variables, gpus: Vec<Device>, nics: &[u8]) -> Hardware<'a> {
         let hosts = gpus.chunk_by(|a, b| a.host == b.host).map(|gpus| gpus[0].host);
         let nics = hosts.flat_map(|host| nics.iter().map(move |&index| Device { host, index })).collect();
-        let mut hardware =
-            Hardware { node, variables, gpus, nics, near_nics: Vec::new(), near_gpu: Vec::new() };
+        let (near_nics, near_gpu, nic_classes) = Default::default();
+        let mut hardware = Hardware { node, variables, gpus, nics, near_nics, near_gpu, nic_classes };
+        hardware.nic_classes = (0..hardware.gpus.len()).map(|gpu| hardware.find_nic_classes(gpu)).collect();
         hardware.near_nics = (0..hardware.gpus.len()).map(|gpu| hardware.find_near_nics(gpu)).collect();
         hardware.near_gpu = (0..hardware.nics.len()).map(|nic| hardware.find_near_gpu(nic)).collect();
         hardware
+    }
+
+    fn find_nic_classes(&self, gpu: usize) -> Vec<PathClass> {
+        let mut classes = vec![PathClass::Sys; self.node.nics.len()];
+        for nic in self.nics_beside(gpu) {
+            classes[usize::from(self.nics[nic].index)] = self.nic_route(gpu, nic, true).class;
+        }
+        classes
     }
 
     /// GPUs that are equally near to several NICs take turns among them.
@@ -236,7 +247,7 @@ impl<'a> Hardware<'a> {
     }
 
     pub fn nic_class(&self, gpu: usize, nic: usize) -> PathClass {
-        self.nic_route(gpu, nic, true).class
+        self.nic_classes[gpu][usize::from(self.nics[nic].index)]
     }
 
     /// The GPU from whose memory the NIC sends for `gpu`: with PXN, the one beside the NIC.

@@ -232,7 +232,8 @@ impl<'a> Layout<'a> {
         let is_reachable = |&nic: &usize| {
             self.variables.number(Number::CrossNic) == Some(0)
                 || self.variables.is_on(Number::P2pPxnLevel, true)
-                    && here.way_out(from.gpu, nic).class <= PathClass::Pxn
+                    && (here.nic_class(from.gpu, nic) <= PathClass::Pxn
+                        || here.sender(from.gpu, nic) != from.gpu)
         };
         self.link(from, to, [on_rail.filter(is_reachable).unwrap_or(own), into], stream)
     }
