@@ -1,8 +1,6 @@
 //! Every rank has a block for every rank. Blocks may differ in size. Only [`in_place`] works in place.
 
-use super::steps::{
-    Empties, Post, all_at_once, block_steps, doublings, others, rearrange, rotate, times, wait_if_posted,
-};
+use super::steps::{Empties, Post, all_at_once, doublings, others, rearrange, rotate, times, wait_if_posted};
 use crate::comm::{Call, Comm, Rank};
 
 pub async fn copy_own(comm: &Comm<'_>, call: &Call<'_>) {
@@ -84,7 +82,7 @@ pub async fn pairwise(comm: &Comm<'_>, call: &Call<'_>) {
 /// [`pairwise`] without the own block.
 pub async fn pairwise_with_others(comm: &Comm<'_>, call: &Call<'_>, empties: Empties) {
     let (data, rooms) = (call.send_blocks(comm), call.recv_blocks(comm));
-    for step in block_steps(comm, call, comm.size() - 1) {
+    for step in comm.repeat_for_peers(call.offsets.is_none(), comm.size() - 1) {
         let (to, from) = (comm.right(step + 1), comm.left(step + 1));
         all_at_once(comm, empties, [Post::Recv(from, rooms.block(from)), Post::Send(to, data.block(to))])
             .await;
@@ -95,7 +93,7 @@ pub async fn pairwise_with_others(comm: &Comm<'_>, call: &Call<'_>, empties: Emp
 pub async fn pairwise_xor(comm: &Comm<'_>, call: &Call<'_>) {
     let (data, rooms) = (call.send_blocks(comm), call.recv_blocks(comm));
     copy_own(comm, call).await;
-    for step in block_steps(comm, call, comm.size().next_power_of_two() - 1) {
+    for step in comm.repeat_for_peers(call.offsets.is_none(), comm.size().next_power_of_two() - 1) {
         let peer = comm.rank() ^ (step + 1);
         if peer < comm.size() {
             comm.exchange(peer, data.block(peer), rooms.block(peer)).await;
@@ -147,7 +145,7 @@ pub enum First {
 pub async fn in_place(comm: &Comm<'_>, call: &Call<'_>, first: First) {
     let blocks = call.recv_blocks(comm);
     let expect = |from: Rank| (!blocks.block(from).is_empty()).then(|| comm.irecv(from, blocks.block(from)));
-    for step in block_steps(comm, call, comm.size() / 2) {
+    for step in comm.repeat_for_peers(call.offsets.is_none(), comm.size() / 2) {
         let (left, right) = (comm.left(step + 1), comm.right(step + 1));
         let (early, late) = if first == First::Left { (left, right) } else { (right, left) };
         let saved = comm.scratch(blocks.block(late));

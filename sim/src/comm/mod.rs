@@ -41,8 +41,8 @@ pub(crate) use fold::outermost_lane;
 pub use fold::{Fold, Motion, Symmetry};
 pub use group::Group;
 pub use record::{Choice, Decision, Detail, Hazard, HazardKind, Record};
-pub use repeat::{EDGE_STEPS, Loop, Sampling};
-use repeat::{Likeness, Steps};
+use repeat::Steps;
+pub use repeat::{EDGE_STEPS, Likeness, Loop, Sampling};
 pub(crate) use runtime::prefetch;
 pub use runtime::{Deadlock, Finished, Runtime, Task, mean};
 use runtime::{Fork, Wait};
@@ -303,6 +303,13 @@ impl<'a> Comm<'a> {
     {
         let likeness = if alike { Likeness::Alike } else { Likeness::None };
         Steps::new(self, times.into(), likeness).map_while(|step| N::try_from(step).ok())
+    }
+
+    /// [`Comm::repeat_if`] for steps that each have other peers, as those of an alltoall do.
+    #[inline]
+    pub fn repeat_for_peers(&self, alike: bool, peers: u32) -> impl Iterator<Item = u32> + use<'a> {
+        Steps::new(self, peers.into(), if alike { Likeness::Peers } else { Likeness::None })
+            .map(|step| step as u32)
     }
 
     /// [`Comm::repeat`] over the segments of a pipeline. These need a smaller sample than the hops of a ring, for

@@ -47,6 +47,8 @@ pub struct Loop {
     pub length: u64,
     /// It has about one step for each rank of its group, as a ring has.
     pub walks_ranks: bool,
+    /// The least, if they differ.
+    pub likeness: Likeness,
     /// In every group, each rank had finished its first step before any began its last. Only then has a
     /// pipeline shown all the contention that it will have.
     pub filled: bool,
@@ -55,6 +57,7 @@ pub struct Loop {
 /// The first loop of one length on each rank of one group.
 struct Overlap {
     walks_ranks: bool,
+    likeness: Likeness,
     last_first_step: Time,
     first_last_step: Time,
 }
@@ -78,7 +81,7 @@ impl LoopLog {
             let mut overlaps = self.overlaps.borrow_mut();
             overlaps.push((
                 length,
-                Overlap { walks_ranks, last_first_step: Time::ZERO, first_last_step: Time::NEVER },
+                Overlap { walks_ranks, likeness, last_first_step: Time::ZERO, first_last_step: Time::NEVER },
             ));
             overlaps.len() as u32 - 1
         });
@@ -89,21 +92,25 @@ impl LoopLog {
     pub fn loops(&self) -> Vec<Loop> {
         let mut loops = std::collections::BTreeMap::new();
         for &(length, ref overlap) in &*self.overlaps.borrow() {
-            let seen = loops.entry(length).or_insert(Loop { length, walks_ranks: false, filled: true });
+            let seen = loops.entry(length).or_insert(Loop { length, filled: true, ..Loop::default() });
             seen.walks_ranks |= overlap.walks_ranks;
+            seen.likeness = seen.likeness.max(overlap.likeness);
             seen.filled &= overlap.last_first_step <= overlap.first_last_step;
         }
         loops.into_values().collect()
     }
 }
 
-/// What the steps of a loop have in common.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Likeness {
-    None,
+/// What the steps of a loop have in common, from the most to the least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Likeness {
+    #[default]
     Alike,
-    /// They are alike, and each is for the next segment of one buffer.
+    /// Each is for the next segment of a pipeline, which may take long to settle.
     Segments,
+    /// Each is with other peers.
+    Peers,
+    None,
 }
 
 /// The step numbers of one loop.

@@ -3,14 +3,14 @@
 //! Once a pipeline or ring has settled, every further step adds the same time to each rank. A result is
 //! then linear in the steps of each loop, and in their product where loops nest. So the runs at the
 //! corners of a box of step counts give the result at the true counts. The box doubles until two boxes in
-//! a row agree and every pipeline has filled. If that never happens, the last run is the complete one. A rough
-//! result comes from the first box.
+//! a row agree and every pipeline has filled. If that never happens, the last run is the complete one. Rough
+//! boxes need agree less closely, and the first will do unless the steps show signs of differing.
 
 use collsim_models::{Cluster, Result, Time};
 use rustc_hash::FxHashMap;
 
 use super::Rigour;
-use crate::comm::{EDGE_STEPS, Finished, Loop, Sampling, mean};
+use crate::comm::{EDGE_STEPS, Finished, Likeness, Loop, Sampling, mean};
 
 /// Shorter loops cost little more to run in full than to sample three times.
 pub const SHORTEST_LOOP: u64 = 150;
@@ -26,6 +26,7 @@ impl Rigour {
 
 /// Two extrapolations must agree this closely.
 const TOLERANCE: f64 = 0.002;
+const ROUGH_TOLERANCE: f64 = 0.02;
 
 /// And this closely on every rank. Ranks that still drift against each other have not settled, even if
 /// the last of them happens to keep its pace.
@@ -63,8 +64,8 @@ impl Axis {
     }
 
     /// Whether sampling up to this scale still saves work.
-    fn pays(&self, scale: u32, rigour: Rigour) -> bool {
-        3 * self.extra(if rigour == Rigour::Rough { scale } else { scale.max(2) }) < self.all_extra()
+    fn pays(&self, scale: u32) -> bool {
+        3 * self.extra(scale) < self.all_extra()
     }
 
     fn kept(&self, extra: u64) -> impl Iterator<Item = (u64, u64)> + '_ {
@@ -136,12 +137,18 @@ fn extrapolate(
     {
         return None;
     }
+    let likeness = first.loops.iter().map(|seen| seen.likeness).max().unwrap_or_default();
+    let may_stop_early = rigour == Rigour::Rough && likeness != Likeness::Peers;
+    // The steps of an alltoall differ by chance, so two samples may well agree by chance.
+    let tolerance = if likeness == Likeness::Peers { TOLERANCE / 4.0 } else { TOLERANCE };
     let known_loops = first.loops.len();
     let mut runs = FxHashMap::from_iter([(vec![0; axes.len()], first)]);
     let mut previous: Option<Finished> = None;
     for scale in 1.. {
-        let sampled: Vec<usize> =
-            (0..axes.len()).filter(|&axis| axes[axis].pays(scale, rigour)).take(MAX_AXES).collect();
+        let sampled: Vec<usize> = (0..axes.len())
+            .filter(|&axis| axes[axis].pays(if may_stop_early { scale } else { scale.max(2) }))
+            .take(MAX_AXES)
+            .collect();
         if sampled.is_empty() {
             return None;
         }
@@ -171,11 +178,29 @@ fn extrapolate(
         let corners: Vec<(&Finished, f64)> =
             corners.iter().map(|(extras, weight)| (&runs[extras], *weight)).collect();
         let filled = corners[corners.len() - 1].0.loops.iter().all(|seen| seen.filled);
-        let estimate = weighted_sum(&corners);
-        if rigour == Rigour::Rough && (filled || has_ranks_in_blocks(cluster)) {
-            return Some(estimate);
-        }
-        if filled && previous.is_some_and(|previous| agree(&previous, &estimate)) {
+        let (estimate, holds) = match rigour {
+            Rigour::Checked => {
+                let estimate = weighted_sum(&corners);
+                let agrees =
+                    |previous| agree(previous, &estimate, tolerance) && keep_pace(previous, &estimate);
+                let holds = filled && previous.as_ref().is_some_and(agrees);
+                (estimate, holds)
+            }
+            Rigour::Rough => {
+                let ranked: Vec<(Finished, f64)> =
+                    corners.iter().map(|&(run, weight)| (ranked(run), weight)).collect();
+                let estimate =
+                    weighted_sum(&Vec::from_iter(ranked.iter().map(|(run, weight)| (run, *weight))));
+                let is_settled =
+                    likeness == Likeness::Alike || gain_alike(&ranked[0].0, &ranked[ranked.len() - 1].0);
+                let agrees = previous.is_some_and(|previous| agree(&previous, &estimate, ROUGH_TOLERANCE));
+                (
+                    estimate,
+                    (filled || has_ranks_in_blocks(cluster)) && (may_stop_early && is_settled || agrees),
+                )
+            }
+        };
+        if holds {
             return Some(estimate);
         }
         previous = Some(estimate);
@@ -188,25 +213,12 @@ fn has_ranks_in_blocks(cluster: &Cluster) -> bool {
     (0..cluster.ranks()).map(|rank| cluster.placement().node_of(rank)).is_sorted()
 }
 
-fn ascending(times: &[Time]) -> Vec<Time> {
-    let mut times = times.to_vec();
-    times.sort_unstable();
-    times
-}
-
-/// Like ranks take turns at being last, so the times of one scatter from run to run. The `k`th earliest times do not,
-/// and their sum goes to the rank that is `k`th in the last run.
-fn sum_by_order(runs: &[(&Finished, f64)], times: impl Fn(&Finished) -> &[Time]) -> Vec<Time> {
-    let last = times(runs[runs.len() - 1].0);
-    let mut sums = vec![0.0; last.len()];
-    for (run, weight) in runs {
-        sums.iter_mut().zip(ascending(times(run))).for_each(|(sum, time)| *sum += time.0 as f64 * weight);
-    }
-    let mut ranks = Vec::from_iter(0..last.len());
-    ranks.sort_by_key(|&rank| last[rank]);
-    let mut by_rank = last.to_vec();
-    ranks.into_iter().zip(sums).for_each(|(rank, sum)| by_rank[rank] = Time::from_ps(sum));
-    by_rank
+/// With the times in ascending order. Before a run has settled, those of each rank scatter more than these.
+fn ranked(run: &Finished) -> Finished {
+    let mut run = run.clone();
+    run.ends.sort_unstable();
+    run.timers.sort_unstable();
+    run
 }
 
 /// The last run, with every figure that grows with the steps replaced by the weighted sum over all.
@@ -216,8 +228,12 @@ fn weighted_sum(runs: &[(&Finished, f64)]) -> Finished {
     };
     let mut total = runs[runs.len() - 1].0.clone();
     total.record.messages = sum(&|run| run.record.messages);
-    total.ends = sum_by_order(runs, |run| &run.ends);
-    total.timers = sum_by_order(runs, |run| &run.timers);
+    total.ends.iter_mut().enumerate().for_each(|(rank, end)| *end = Time(sum(&|run| run.ends[rank].0)));
+    total
+        .timers
+        .iter_mut()
+        .enumerate()
+        .for_each(|(rank, start)| *start = Time(sum(&|run| run.timers[rank].0)));
     for decision in &mut total.record.decisions {
         let (choice, ranks) = (decision.choice, decision.ranks);
         let figures = |run: &Finished| {
@@ -230,13 +246,22 @@ fn weighted_sum(runs: &[(&Finished, f64)]) -> Finished {
     total
 }
 
-/// In the latest end, the mean end, the mean time since the timers started, and the ends in their order.
-fn agree(a: &Finished, b: &Finished) -> bool {
+/// In the latest end, the mean end, and the mean time since the timers started.
+fn agree(a: &Finished, b: &Finished, tolerance: f64) -> bool {
     let mean = |times: &[Time]| mean(times).0 as f64;
     let figures =
         |run: &Finished| [run.last_end().0 as f64, mean(&run.ends), mean(&run.ends) - mean(&run.timers)];
-    let ends = ascending(&a.ends).into_iter().zip(ascending(&b.ends));
-    let drift = ends.map(|(a, b)| a.0.abs_diff(b.0)).max().unwrap_or(0);
-    figures(a).into_iter().zip(figures(b)).all(|(a, b)| (a - b).abs() <= TOLERANCE * b)
-        && drift as f64 <= RANK_TOLERANCE * b.last_end().0 as f64
+    figures(a).into_iter().zip(figures(b)).all(|(a, b)| (a - b).abs() <= tolerance * b)
+}
+
+/// Whether the further steps of the `longer` run have delayed all ends about equally.
+fn gain_alike(shorter: &Finished, longer: &Finished) -> bool {
+    let gains = || longer.ends.iter().zip(&shorter.ends).map(|(&longer, &shorter)| (longer - shorter).0);
+    gains().min().unwrap_or(0) as f64 >= (1.0 - ROUGH_TOLERANCE) * gains().max().unwrap_or(0) as f64
+}
+
+/// Whether each rank's end agrees.
+fn keep_pace(a: &Finished, b: &Finished) -> bool {
+    let drift = a.ends.iter().zip(&b.ends).map(|(a, b)| a.0.abs_diff(b.0)).max().unwrap_or(0);
+    drift as f64 <= RANK_TOLERANCE * b.last_end().0 as f64
 }
