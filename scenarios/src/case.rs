@@ -34,6 +34,13 @@ pub struct Effort {
     pub interrupt: Arc<AtomicBool>,
 }
 
+impl Effort {
+    /// How closely they must keep to the exact time, if any may be taken.
+    pub(crate) fn shortcuts(&self) -> Option<Rigour> {
+        (!self.exact).then_some(self.rigour)
+    }
+}
+
 /// The prediction for one case.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Point {
@@ -120,6 +127,6 @@ impl Case<'_> {
 
     pub(crate) fn options(&self, effort: &Effort, detail: Detail, sampling: Sampling) -> Options {
         let (seed, interrupt) = (self.cluster.seed(), effort.interrupt.clone());
-        Options { detail, seed, sampling, batches_rates: !effort.exact, interrupt, ..Options::default() }
+        Options { detail, seed, sampling, batches_rates: effort.shortcuts(), interrupt, ..Options::default() }
     }
 }

@@ -129,7 +129,8 @@ impl Bench<'_> {
     pub fn look_in(&self, library: &dyn Collectives, probe: Probe) -> Result<(Seen, Record)> {
         self.check_interrupt()?;
         let (job, call) = (&self.jobs[probe.job], self.call(probe)?);
-        let Solo { record, digest: traffic, sends, receives, loops, .. } = engine::preview(library, &call);
+        let solo = engine::preview(library, &call);
+        let Solo { ref record, digest: traffic, sends, receives, .. } = solo;
         let steps = record.decisions.iter().map(|decision| {
             let choice = decision.choice;
             (choice.level, choice.operation, choice.component, choice.algorithm)
@@ -144,20 +145,20 @@ impl Bench<'_> {
         let seen = Seen {
             print: digest((place, probe.operation, probe.wide, probe.size, algorithms, traffic)),
             algorithms,
-            lookups: self.space.lookups(&record, job),
+            lookups: self.space.lookups(record, job),
             collectives: record
                 .decisions
                 .iter()
                 .map(|it| it.choice.operation.collective)
                 .chain([probe.operation.collective])
                 .collect(),
-            segment: self.space.segment(&record),
+            segment: self.space.segment(record),
             grounds: digest(Vec::from_iter(record.decisions.iter().map(|decision| &decision.reason))),
             is_hazard: !record.hazards.is_empty(),
             work,
-            rigour: self.rigour(probe, work, !loops.is_empty()),
+            rigour: self.rigour(probe, work, &solo),
         };
-        Ok((seen, record))
+        Ok((seen, solo.record))
     }
 
     pub fn case<'s>(&self, setup: &'s Setup, probe: Probe) -> Result<Case<'s>> {

@@ -251,18 +251,26 @@ impl Ledger<'_> {
         };
         let changed: Vec<usize> = (0..calls.len()).filter(is_open).collect();
         let alike = |&a: &usize, &b: &usize| a + 1 == b && self.run_alike(calls[a].both(), calls[b].both());
-        let (is_large, loaded) =
-            (bench.jobs[job].ranks() > FEW_RANKS, Loaded { config: &self.config, setup: &setup });
+        let loaded = Loaded { config: &self.config, setup: &setup };
+        let runs = changed
+            .par_chunk_by(alike)
+            .map(|run| self.check_run(loaded, &calls[run[0]..=run[run.len() - 1]]));
+        Ok(runs.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Those of some calls with the same algorithms, by ascending size, that had to be simulated.
+    fn check_run(&self, loaded: Loaded, calls: &[Sight]) -> Result<Vec<(Probe, Entry)>> {
+        let is_large = self.bench.jobs[calls[0].probe.job].ranks() > FEW_RANKS;
         let mut ratios = BTreeMap::new();
         let mut ratio_at = |at: usize| -> Result<f64> {
             Ok(match ratios.entry(at) {
                 Occupied(known) => *known.get(),
                 Vacant(new) => {
-                    *new.insert(bench.ratio(loaded, calls[at].probe, calls[at].both(), f64::INFINITY)?)
+                    *new.insert(self.bench.ratio(loaded, calls[at].probe, calls[at].both(), f64::INFINITY)?)
                 }
             })
         };
-        let mut gaps: Vec<_> = changed.chunk_by(alike).map(|run| (run[0], run[run.len() - 1])).collect();
+        let mut gaps = vec![(0, calls.len() - 1)];
         while let Some((first, last)) = gaps.pop() {
             let spread = calls[last].probe.size / calls[first].probe.size.max(1);
             if is_large && spread < NARROWEST_GAPS[0] && ratio_at(first)? * COMFORTABLE < 1.0 {

@@ -4,6 +4,7 @@
 //! So an edit is judged by all the calls that it touches.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use collsim_models::Result;
 use collsim_sim::rules::Span;
@@ -12,6 +13,7 @@ use rayon::prelude::*;
 use super::bench::{Bench, Probe, Seen};
 use super::config::{CollectiveSet, Config};
 use super::jobs::Role;
+use super::ratio::Loaded;
 
 /// No watched call may get slower than this.
 pub const TOLERATED: f64 = 1.02;
@@ -128,9 +130,14 @@ impl Ledger<'_> {
     /// Gives up, and returns `None`, once the edit has lost more than `stake` on the calls seen so far.
     pub fn propose(&self, config: Config, stake: f64) -> Result<Option<Proposal>> {
         let (mut entries, mut gain) = (Vec::new(), 0.0);
+        let setups = Vec::from_iter(self.bench.jobs.iter().map(|_| OnceLock::new()));
+        let again = |&(probe, old): &(Probe, &Entry)| -> Result<Entry> {
+            let setup = setups[probe.job].get_or_init(|| self.bench.load(&config, probe.job).map(Box::new));
+            let loaded = Loaded { config: &config, setup: setup.as_ref().map_err(Clone::clone)? };
+            let (seen, ratio) = self.bench.try_loaded(loaded, probe, &old.start, f64::INFINITY)?;
+            Ok(Entry { weight: old.weight, start: old.start.clone(), seen, ratio })
+        };
         for batch in self.touched(&config).chunks(BATCH) {
-            let again =
-                |&(probe, old): &(Probe, &Entry)| self.rated(&config, probe, old.weight, old.start.clone());
             let rated: Vec<_> = batch.par_iter().map(again).collect::<Result<_>>()?;
             for (&(probe, old), new) in batch.iter().zip(rated) {
                 gain += self.cost(probe, old) - self.cost(probe, &new);

@@ -1,6 +1,7 @@
 //! A call's time over that with the starting configuration, from as few simulations as will do.
 
 use collsim_models::{Result, Time};
+use collsim_sim::engine::Rigour;
 use collsim_sim::rules::Span;
 use collsim_sim::rules::han::Level;
 
@@ -9,7 +10,7 @@ use super::config::{Config, File, Lookup};
 use super::jobs::{FEW_NODES, FEW_RANKS, Role};
 use crate::Setup;
 
-/// A pipeline of over twice this many segments is timed with this many and with half.
+/// A pipeline of over twice this many segments is timed with this many and with half; a rough one, of any more.
 const PIPELINE_SEGMENTS: u64 = 16;
 
 /// With buffers beyond any cache, and blocks beyond any protocol's threshold, the time of an algorithm is a
@@ -30,7 +31,8 @@ impl Bench<'_> {
         let ranks = self.jobs[probe.job].ranks();
         if let Some(segment) = seen.segment {
             let sizes = [PIPELINE_SEGMENTS / 2 * segment, PIPELINE_SEGMENTS * segment];
-            return (probe.size > 2 * sizes[1]).then_some(sizes);
+            let longest_run = if seen.rigour == Rigour::Rough { sizes[1] } else { 2 * sizes[1] };
+            return (probe.size > longest_run).then_some(sizes);
         }
         let blocks = if probe.operation.collective.is_blockwise() { ranks.next_power_of_two() } else { 1 };
         let size = (LONG_BUFFER / u64::from(blocks)).max(LONG_BLOCK);
@@ -118,9 +120,12 @@ impl Bench<'_> {
 
     /// What `config` decides for a probe, and the [ratio](Self::ratio) of its time.
     pub fn try_out(&self, config: &Config, probe: Probe, start: &Seen, worst: f64) -> Result<(Seen, f64)> {
-        let setup = self.load(config, probe.job)?;
-        let seen = self.look(&setup, probe)?;
-        let ratio = self.ratio(Loaded { config, setup: &setup }, probe, [start, &seen], worst)?;
+        self.try_loaded(Loaded { config, setup: &self.load(config, probe.job)? }, probe, start, worst)
+    }
+
+    pub fn try_loaded(&self, loaded: Loaded, probe: Probe, start: &Seen, worst: f64) -> Result<(Seen, f64)> {
+        let seen = self.look(loaded.setup, probe)?;
+        let ratio = self.ratio(loaded, probe, [start, &seen], worst)?;
         Ok((seen, ratio))
     }
 }

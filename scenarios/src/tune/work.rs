@@ -2,7 +2,7 @@
 
 use collsim_models::Result;
 use collsim_sim::Collective::{Allgather, Alltoall, Alltoallv};
-use collsim_sim::comm::Group;
+use collsim_sim::comm::{Group, Likeness, Loop, Sampling, Solo};
 use collsim_sim::engine::{self, Load, Rigour};
 
 use super::bench::{Bench, Known, Probe, Seen};
@@ -25,11 +25,35 @@ const CHECKED_CALLS: u64 = 4;
 /// A call with more than this share of the work limit is simulated only where something may come of it.
 const COSTLY_SHARE: u64 = 10;
 
+/// What a loop costs with checked shortcuts, in runs with its fewest steps.
+fn checked_steps(seen: &Loop, ranks: u32) -> u64 {
+    let all = seen.length / Sampling::fewest(0);
+    let settling = match seen.likeness {
+        Likeness::Alike => 0,
+        // A chain fills in a step for each rank, and the samples up to that one take several times as many.
+        Likeness::Segments => all.min(u64::from(ranks) / 4),
+        Likeness::Peers | Likeness::None => all,
+    };
+    settling.max(CHECKED_STEPS)
+}
+
 impl Bench<'_> {
-    pub fn rigour(&self, probe: Probe, work: u64, has_long_loops: bool) -> Rigour {
-        let steps = if has_long_loops { CHECKED_STEPS } else { 1 };
+    pub fn rigour(&self, probe: Probe, work: u64, Solo { loops, most_open, .. }: &Solo) -> Rigour {
+        let steps = loops.iter().map(|seen| checked_steps(seen, self.jobs[probe.job].ranks()));
+        let steps = steps.fold(1, |nested, steps| (nested * steps).min(QUICK_MESSAGES));
         let calls = CHECKED_CALLS.min(self.start.timed_calls().into()) * self.overlap(probe);
-        if self.thorough || work * steps * calls <= QUICK_MESSAGES { Rigour::Checked } else { Rigour::Rough }
+        let crowding = (most_open / 2).clamp(1, self.most_crowding(probe));
+        let is_quick = work.saturating_mul(steps * calls * crowding) <= QUICK_MESSAGES;
+        if self.thorough || is_quick { Rigour::Checked } else { Rigour::Rough }
+    }
+
+    fn may_crowd(&self, probe: Probe) -> bool {
+        matches!(probe.operation.collective, Alltoall | Alltoallv | Allgather)
+            && !self.start.scenario.uses_nccl()
+    }
+
+    fn most_crowding(&self, probe: Probe) -> u64 {
+        if self.may_crowd(probe) && probe.size > SHORT_MESSAGE { CROWDING } else { 1 }
     }
 
     fn overlap(&self, probe: Probe) -> u64 {
@@ -39,9 +63,7 @@ impl Bench<'_> {
 
     /// Whether a simulation would stay within `limit` messages.
     fn is_within(&self, limit: u64, setup: &Setup, probe: Probe, seen: &Seen) -> Result<bool> {
-        let is_exchange = matches!(probe.operation.collective, Alltoall | Alltoallv | Allgather);
-        let may_crowd = is_exchange && !setup.scenario.uses_nccl();
-        let crowding = if may_crowd && probe.size > SHORT_MESSAGE { CROWDING } else { 1 };
+        let (may_crowd, crowding) = (self.may_crowd(probe), self.most_crowding(probe));
         let limit = limit / self.overlap(probe);
         if seen.work.saturating_mul(crowding) <= limit {
             return Ok(true);

@@ -187,7 +187,7 @@ impl<'s> Job<'s> {
         let run = Run::new(self, schedule)?;
         let options = Options {
             seed: self.cluster.seed(),
-            batches_rates: !effort.exact,
+            batches_rates: effort.shortcuts(),
             interrupt: effort.interrupt.clone(),
             ..Options::default()
         };

@@ -5,6 +5,8 @@
 
 use collsim_models::Time;
 
+use super::Rigour;
+
 /// Solves are put off only while they have looked at this many more crossings than their allowance. Short runs
 /// and light contention thus stay exact.
 const CREDIT: usize = 200_000;
@@ -15,6 +17,8 @@ const OF_SHORTEST_FLOW: f64 = 0.005;
 /// Until then, for up to these shares of their mean flow and of the run so far.
 const OF_MEAN_FLOW: f64 = 0.2;
 const OF_RUN: f64 = 0.004;
+/// A rough run multiplies the small shares by this.
+const ROUGH_PATIENCE: f64 = 5.0;
 
 /// The changes since the last solve.
 struct Batch {
@@ -32,7 +36,8 @@ impl Batch {
 }
 
 pub struct Batching {
-    is_allowed: bool,
+    /// `None` if no solve may be put off.
+    rigour: Option<Rigour>,
     /// Crossings looked at beyond the allowance, and in the last solve.
     overwork: usize,
     last_work: usize,
@@ -40,8 +45,8 @@ pub struct Batching {
 }
 
 impl Batching {
-    pub fn new(is_allowed: bool) -> Batching {
-        Batching { is_allowed, overwork: 0, last_work: 0, batch: Batch::EMPTY }
+    pub fn new(rigour: Option<Rigour>) -> Batching {
+        Batching { rigour, overwork: 0, last_work: 0, batch: Batch::EMPTY }
     }
 
     /// Notes so many changes, and returns whether their solve may be put off.
@@ -67,15 +72,17 @@ impl Batching {
     pub fn due(&mut self, now: Time) -> Time {
         self.batch.since = self.batch.since.min(now);
         let Batch { since, changes, flows, total, shortest } = self.batch;
-        let least = OF_SHORTEST_FLOW * shortest;
-        let most = (OF_MEAN_FLOW * total / f64::from(flows)).min(OF_RUN * since.0 as f64).max(least);
+        let patience = if self.rigour == Some(Rigour::Rough) { ROUGH_PATIENCE } else { 1.0 };
+        let least = patience * OF_SHORTEST_FLOW * shortest;
+        let most =
+            (OF_MEAN_FLOW * total / f64::from(flows)).min(patience * OF_RUN * since.0 as f64).max(least);
         let is_paid = ALLOWANCE_PER_CHANGE * changes >= self.last_work;
         since + if flows == 0 { Time::ZERO } else { Time::from_ps(if is_paid { least } else { most }) }
     }
 
     /// Notes a solve that looked at so many crossings.
     pub fn note_solve(&mut self, work: usize) {
-        if self.is_allowed {
+        if self.rigour.is_some() {
             (self.overwork, self.last_work, self.batch) = (self.overwork + work, work, Batch::EMPTY);
         }
     }

@@ -8,6 +8,7 @@ use collsim_models::Time;
 use collsim_models::costs::{Costs, Delivery, Hop, Overhead, Path, PathKey, Terms};
 use rustc_hash::FxHashMap;
 
+use super::Rigour;
 use super::batching::Batching;
 use super::fair_share::{Share, Solver, guess_rate};
 use super::links::Links;
@@ -140,13 +141,13 @@ pub struct Flows {
 }
 
 impl Flows {
-    /// With `may_batch`, changes in a large web of contention are solved together a little later.
+    /// With `batching`, changes in a large web of contention are solved together a little later.
     /// It starts with room for `routes` and `flows`, which costs nothing until it is used, while growing leaves
     /// the old copies behind.
-    pub fn new(links: u32, [routes, flows]: [usize; 2], may_batch: bool) -> Flows {
+    pub fn new(links: u32, [routes, flows]: [usize; 2], batching: Option<Rigour>) -> Flows {
         Flows {
             has_forgotten: false,
-            batching: Batching::new(may_batch),
+            batching: Batching::new(batching),
             has_batched: false,
             solve_at: Time::NEVER,
             by_key: FxHashMap::with_capacity_and_hasher(routes / 4, Default::default()),

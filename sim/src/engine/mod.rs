@@ -87,7 +87,7 @@ pub struct Options {
     /// The run gives up once its clock passes this.
     pub deadline: Time,
     /// Under heavy contention, re-solve rates once for many nearly simultaneous changes.
-    pub batches_rates: bool,
+    pub batches_rates: Option<Rigour>,
     /// Set it to end the simulation with an error.
     pub interrupt: Arc<AtomicBool>,
 }
@@ -100,7 +100,7 @@ impl Default for Options {
             sampling: Sampling::none(),
             fold: Fold::default(),
             deadline: Time::NEVER,
-            batches_rates: false,
+            batches_rates: None,
             interrupt: Arc::default(),
         }
     }

@@ -230,7 +230,7 @@ fn naive_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
 
 fn fast_ends(routes: &[TestRoute], flows: &[TestFlow]) -> Vec<f64> {
     let (mut network, mut events, mut ends) =
-        (Flows::new(LINKS, [0; 2], false), EventQueue::new(), vec![f64::NAN; flows.len()]);
+        (Flows::new(LINKS, [0; 2], None), EventQueue::new(), vec![f64::NAN; flows.len()]);
     (0..).zip(flows).for_each(|(number, flow)| events.push(Time(flow.0), state::Event::Start(number)));
     while let Some(first) = events.pop_due().or_else(|| events.advance()) {
         let now = events.now();
