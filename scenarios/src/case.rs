@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicBool;
 
 use collsim_models::{Bytes, Cluster, Rate, Result, Time};
 use collsim_sim::Operation;
-use collsim_sim::comm::{Detail, Record, Sampling, WorldCall};
+use collsim_sim::comm::{Collectives, Detail, Record, Sampling, WorldCall};
 use collsim_sim::engine::{Options, Rigour};
 use collsim_sim::verify::{self, Verdict};
 
-use crate::benchmark::{Method, bus_factor};
+use crate::benchmark::{Method, Timed, bus_factor};
 use crate::shortcuts::{Outcome, Shortcut};
 use crate::{Benchmark, Percentiles, Setup};
 
@@ -102,10 +102,18 @@ impl Case<'_> {
         }
     }
 
+    pub(crate) fn timed<'t>(&'t self, library: &'t dyn Collectives, method: Method) -> Timed<'t> {
+        Timed { library, cluster: &self.cluster, call: &self.call, method }
+    }
+
+    pub(crate) fn largest_buffer(&self) -> Bytes {
+        let arguments = self.call.arguments(self.call.spec().root);
+        Bytes(arguments.send.bytes().max(arguments.recv.bytes()))
+    }
+
     pub(crate) fn predict_once(&self, effort: &Effort, detail: Detail) -> Result<Point> {
         let (setup, machine) = (self.setup, self.cluster.machine());
         let Outcome { method, finished, shortcuts } = self.run_benchmark(effort, detail)?;
-        let arguments = self.call.arguments(self.call.spec().root);
         Ok(Point {
             variant: setup.label(),
             machine: machine.name.clone(),
@@ -115,7 +123,7 @@ impl Case<'_> {
             nodes: self.cluster.placement().nodes(),
             ranks: self.cluster.ranks(),
             size: self.size,
-            buffer: Bytes(arguments.send.bytes().max(arguments.recv.bytes())),
+            buffer: self.largest_buffer(),
             time: finished.record.completed.then(|| method.time(&self.call, &finished)),
             gave_up: finished.gave_up,
             percentiles: None,

@@ -26,6 +26,7 @@ pub mod job;
 mod journal;
 mod keys;
 mod limits;
+mod lines;
 pub mod measurements;
 mod pairs;
 mod repeats;

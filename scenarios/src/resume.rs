@@ -45,7 +45,7 @@ impl Checkpoint {
             self.0.insert(key, Kept::of(point.clone()))?;
             Ok(point)
         };
-        run_with(cases, effort, predict, progress)
+        run_with(cases, effort, Detail::Summary, predict, progress)
     }
 
     /// For when the whole sweep has been written.

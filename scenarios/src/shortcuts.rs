@@ -4,7 +4,7 @@ use collsim_models::{Result, Time};
 use collsim_sim::comm::{CallSpec, Counts, Detail, Finished, Fold, Sampling, mean};
 use collsim_sim::engine::{self, Options, Rigour};
 
-use crate::benchmark::{Method, Timed};
+use crate::benchmark::Method;
 use crate::{Case, Effort};
 
 /// The calls of a larger job never repeat exactly, as their many flows fall in and out of step, but they
@@ -28,6 +28,8 @@ pub enum Shortcut {
     FoldedRanks,
     /// Some of NCCL's channels stood for all that use the same links.
     FoldedChannels,
+    /// The point lies on a straight line through simulated sizes of its sweep.
+    DrawnSizes,
 }
 
 /// The last simulation of a case.
@@ -110,11 +112,7 @@ impl Case<'_> {
             // A library remembers earlier calls, so each run opens it afresh.
             let library = self.setup.library.open(&self.cluster)?;
             let options = Options { fold, deadline, ..self.options(effort, detail, sampling) };
-            engine::simulate(
-                &self.cluster,
-                &Timed { library: &*library, cluster: &self.cluster, call: &self.call, method },
-                options,
-            )
+            engine::simulate(&self.cluster, &self.timed(&*library, method), options)
         };
         if effort.exact || !self.cluster.steps_repeat() {
             return Ok((run(Fold::default(), Sampling::none())?, false));
@@ -146,7 +144,7 @@ impl Case<'_> {
         let CallSpec { counts: Counts::Uniform(_), root, .. } = self.call.spec() else { return Ok(None) };
         let (library, method) =
             (self.setup.library.open(&self.cluster)?, self.method(self.setup.benchmark()));
-        let one_call = Timed { library: &*library, cluster: &self.cluster, call: &self.call, method };
+        let one_call = self.timed(&*library, method);
         Ok(engine::folds(&self.cluster, &one_call, *root, rigour).find_map(attempt))
     }
 }

@@ -1,13 +1,14 @@
 //! All cases of a scenario, side by side.
 
 use std::collections::HashSet;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering;
+use std::sync::{Mutex, OnceLock};
 
 use collsim_models::{Diagnostic, Result, Severity};
 use collsim_sim::comm::Detail;
 use rayon::prelude::*;
 
+use crate::lines::Lines;
 use crate::{Case, Effort, Point, Scenario, Setup};
 
 /// A scenario with all of its files read.
@@ -60,12 +61,13 @@ impl Sweep {
 
 /// Simulates the cases on the current thread pool, calling `progress` after each.
 pub fn run(cases: &[Case], effort: &Effort, detail: Detail, progress: impl Fn() + Sync) -> Result<Results> {
-    run_with(cases, effort, |case| case.predict(effort, detail), progress)
+    run_with(cases, effort, detail, |case| case.predict(effort, detail), progress)
 }
 
 pub(crate) fn run_with(
     cases: &[Case],
     effort: &Effort,
+    detail: Detail,
     predict: impl Fn(&Case) -> Result<Point> + Sync,
     progress: impl Fn() + Sync,
 ) -> Result<Results> {
@@ -75,25 +77,34 @@ pub(crate) fn run_with(
         .collect::<Vec<_>>()
         .into_iter()
         .collect::<Result<()>>()?;
+    let lines =
+        if effort.exact || detail != Detail::Summary { Lines::none(cases) } else { Lines::find(cases)? };
+    let simulated = Vec::from_iter(cases.iter().map(|_| OnceLock::<Result<Point>>::new()));
+    let draw = |position| lines.draw(position, |other| simulated[other].get()?.as_ref().ok());
     let interrupted = || effort.interrupt.load(Ordering::Relaxed);
-    let predict = |position: usize| {
-        let point = (!interrupted()).then(|| predict(&cases[position]));
+    let simulate = |position: usize| {
+        let point = (!interrupted() && draw(position).is_none()).then(|| predict(&cases[position]));
+        point.filter(|point| point.is_ok() || !interrupted()).map(|point| simulated[position].set(point));
         progress();
-        Some((position, point.filter(|point| point.is_ok() || !interrupted())?))
     };
     // One thread starts with the smallest, so that an interrupted sweep has something to show. The others
-    // start with the largest, so that none is left alone with one at the end.
+    // start with the largest, so that none is left alone with one at the end. What may be drawn comes last.
     let mut order: Vec<usize> = (0..cases.len()).collect();
     order.sort_by_key(|&position| (cases[position].cluster.ranks(), cases[position].size));
-    let waiting = Mutex::new(order.into_iter());
+    let (doubtful, needed): (Vec<_>, Vec<_>) =
+        order.into_iter().partition(|&position| lines.may_draw(position));
+    let waiting = Mutex::new((needed.into_iter(), doubtful.into_iter()));
     let take = |from_largest: bool| {
-        let mut waiting = waiting.lock().ok()?;
-        if from_largest { waiting.next_back() } else { waiting.next() }
+        let (needed, doubtful) = &mut *waiting.lock().ok()?;
+        if from_largest { needed.next_back() } else { needed.next() }.or_else(|| doubtful.next())
     };
-    let work = |worker: usize| std::iter::from_fn(move || take(worker > 0)).filter_map(predict);
-    let mut points: Vec<_> = (0..rayon::current_num_threads()).into_par_iter().flat_map_iter(work).collect();
-    points.sort_by_key(|&(position, _)| position);
-    let points: Vec<Point> = points.into_iter().map(|(_, point)| point).collect::<Result<_>>()?;
+    let work = |worker: usize| std::iter::from_fn(|| take(worker > 0)).for_each(simulate);
+    (0..rayon::current_num_threads()).into_par_iter().for_each(work);
+
+    let drawn = Vec::from_iter((0..cases.len()).map(draw));
+    let points =
+        drawn.into_iter().zip(simulated).filter_map(|(drawn, own)| drawn.map(Ok).or(own.into_inner()));
+    let points: Vec<Point> = points.collect::<Result<_>>()?;
     Ok(Results { missing: cases.len() - points.len(), points })
 }
 

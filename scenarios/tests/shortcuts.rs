@@ -1,6 +1,6 @@
 //! The shortcuts against `--exact`, on random machines, placements, libraries and sizes.
 
-use collsim_scenarios::{Effort, Point, Scenario, Shortcut, Sweep};
+use collsim_scenarios::{Case, Effort, Point, Scenario, Shortcut, Sweep, run};
 use collsim_sim::comm::Detail;
 use collsim_sim::engine::Rigour;
 use proptest::prelude::*;
@@ -113,6 +113,42 @@ fn shortcuts_hold_over_tcp() {
     assert!(!pairwise.contains(&Shortcut::FoldedRanks));
 }
 
+/// Holds the drawn points of a sweep against `--exact`, and returns their sizes.
+fn drawn_sizes(scenario: &str) -> Vec<u64> {
+    let sweep = Sweep::new(&Scenario::from_ron(scenario).unwrap(), &Scenario::default()).unwrap();
+    let cases = sweep.cases().unwrap();
+    let points = run(&cases, &Effort::default(), Detail::Summary, || ()).unwrap().points;
+    let drawn = cases.iter().zip(points).filter(|(_, point)| point.shortcuts == [Shortcut::DrawnSizes]);
+    let holds = |(case, drawn): (&Case, Point)| {
+        let exact = case.predict(&Effort { exact: true, ..Effort::default() }, Detail::Summary).unwrap();
+        let facts =
+            |point: &Point| (point.size, point.buffer, point.record.messages, point.record.algorithm());
+        assert_eq!(facts(&drawn), facts(&exact), "{scenario}");
+        let error = drawn.time.unwrap().as_us() / exact.time.unwrap().as_us() - 1.0;
+        assert!(error.abs() <= 0.01, "off by {error} at {} in {scenario}", drawn.size);
+        drawn.size.0
+    };
+    drawn.map(holds).collect()
+}
+
+/// The handshake above 32 KiB adds a fixed time to each step, which is lost in that of the largest size.
+#[test]
+fn sizes_are_drawn_only_between_those_of_one_protocol() {
+    let exchange = r#"(machine: "reference", nodes: 256, ppn: 1, library: "generic", collective: "alltoall",
+                       plan: "pairwise_xor", sizes: "2K,4K,8K,16K,64K,128K,256K,512K,64M",
+                       set: {"mpi.network.eager_limit": "32 KiB", "mpi.network.handshake": "true"})"#;
+    assert_eq!(drawn_sizes(exchange), [8 << 10, 256 << 10, 512 << 10]);
+}
+
+/// The last segment of the odd size is nearly empty, yet has messages of its own.
+#[test]
+fn a_size_between_whole_segments_is_not_drawn() {
+    let chain = forced("bcast", 3, 65536);
+    let sizes = "8M,16M,20M,22085636,24M,32M";
+    let pipeline = format!(r#"(machine: "reference", nodes: 200, ppn: 1, sizes: "{sizes}", {chain})"#);
+    assert_eq!(drawn_sizes(&pipeline), [20 << 20, 24 << 20]);
+}
+
 prop_compose! {
     fn jobs()(
         machine in select(vec!["alps", "archer2", "ethernet", "leonardo", "orfeo-thin", "reference"]),
@@ -168,5 +204,20 @@ proptest! {
             calls in select(vec![3, 20, 20, 50])) {
         let size = bits.exp2() as u64;
         holds(&format!(r#"(machine: "{machine}", nodes: {nodes}, library: "nccl", collective: "{collective}", sizes: {size}, calls: {calls})"#));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(12))]
+
+    #[test]
+    fn sweeps(
+        machine in select(vec!["alps", "archer2", "ethernet", "leonardo", "reference"]),
+        (nodes, ppn) in select(vec![(6, 24), (13, 12), (35, 4)]),
+        (collective, algorithm, sizes) in select(vec![("allreduce", 0, "1M:16M"), ("bcast", 0, "1M:32M"), ("reduce", 0, "1M:32M"),
+                                                      ("allgather", 4, "3K:12M"), ("alltoall", 2, "1K:4M")]),
+    ) {
+        let call = if algorithm == 0 { format!(r#"collective: "{collective}""#) } else { forced(collective, algorithm, 0) };
+        drawn_sizes(&format!(r#"(machine: "{machine}", nodes: {nodes}, ppn: {ppn}, sizes: "{sizes}", {call})"#));
     }
 }

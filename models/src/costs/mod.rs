@@ -92,6 +92,12 @@ impl PathKey {
         let ([a, b], [c, d, e, f, g, h]) = (terms.to_le_bytes(), details);
         PathKey(u64::from(nodes[0]) << 32 | u64::from(nodes[1]), u64::from_le_bytes([a, b, c, d, e, f, g, h]))
     }
+
+    /// The nodes, and all the rest.
+    #[inline]
+    pub fn parts(self) -> ([u32; 2], u64) {
+        ([(self.0 >> 32) as u32, self.0 as u32], self.1)
+    }
 }
 
 /// A message, as far as its costs go.

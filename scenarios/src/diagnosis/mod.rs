@@ -12,7 +12,6 @@ pub use links::LinkUse;
 use rayon::prelude::*;
 use strum::VariantArray;
 
-use crate::benchmark::Timed;
 use crate::{Benchmark, Case, Effort, Point};
 
 /// A call with more messages is traced in part. A million take about 300 MB.
@@ -132,7 +131,7 @@ impl Case<'_> {
 
     fn trace(&self, effort: &Effort, fold: Fold, sampling: Sampling, rank: Option<Rank>) -> Result<Trace> {
         let (library, method) = (self.setup.library.open(&self.cluster)?, self.method(Benchmark::Completion));
-        let program = Timed { library: &*library, cluster: &self.cluster, call: &self.call, method };
+        let program = self.timed(&*library, method);
         let options = Options { fold, ..self.options(effort, Detail::Summary, sampling) };
         let most_steps = (STEPS_PER_MESSAGE * MAX_MESSAGES[usize::from(effort.exact)]) as usize;
         trace::trace(&self.cluster, &program, options, Scope { rank, most_steps }, method.overhead)

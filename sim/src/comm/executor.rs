@@ -22,7 +22,7 @@ pub struct Envelope {
 }
 
 /// When a send completes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SendMode {
     /// At once if the transport sends it eagerly, else once it is received.
     Standard,
@@ -48,7 +48,7 @@ pub enum Work {
 }
 
 /// Whose processor a new strand runs on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Processor {
     /// Its parent's, as non-blocking MPI calls do.
     Shared,

@@ -10,7 +10,8 @@ use super::Rigour;
 /// Solves are put off only while they have looked at this many more crossings than their allowance. Short runs
 /// and light contention thus stay exact.
 const CREDIT: usize = 200_000;
-const ALLOWANCE_PER_CHANGE: usize = 32;
+const ALLOWANCE_PER_CHANGE: usize = 64;
+const ROUGH_ALLOWANCE_PER_CHANGE: usize = 24;
 
 /// Once the changes have paid for a solve like the last, it waits for this share of the shortest flow among them.
 const OF_SHORTEST_FLOW: f64 = 0.005;
@@ -36,8 +37,9 @@ impl Batch {
 }
 
 pub struct Batching {
-    /// `None` if no solve may be put off.
-    rigour: Option<Rigour>,
+    is_allowed: bool,
+    allowance: usize,
+    patience: f64,
     /// Crossings looked at beyond the allowance, and in the last solve.
     overwork: usize,
     last_work: usize,
@@ -45,8 +47,20 @@ pub struct Batching {
 }
 
 impl Batching {
+    /// Without a `rigour`, no solve is put off.
     pub fn new(rigour: Option<Rigour>) -> Batching {
-        Batching { rigour, overwork: 0, last_work: 0, batch: Batch::EMPTY }
+        let (allowance, patience) = match rigour {
+            Some(Rigour::Rough) => (ROUGH_ALLOWANCE_PER_CHANGE, ROUGH_PATIENCE),
+            _ => (ALLOWANCE_PER_CHANGE, 1.0),
+        };
+        Batching {
+            is_allowed: rigour.is_some(),
+            allowance,
+            patience,
+            overwork: 0,
+            last_work: 0,
+            batch: Batch::EMPTY,
+        }
     }
 
     /// Notes so many changes, and returns whether their solve may be put off.
@@ -56,7 +70,7 @@ impl Batching {
             return false;
         }
         let is_overworked = self.overwork > CREDIT;
-        self.overwork = self.overwork.saturating_sub(ALLOWANCE_PER_CHANGE * changes);
+        self.overwork = self.overwork.saturating_sub(self.allowance * changes);
         self.batch.changes += changes;
         is_overworked
     }
@@ -72,17 +86,16 @@ impl Batching {
     pub fn due(&mut self, now: Time) -> Time {
         self.batch.since = self.batch.since.min(now);
         let Batch { since, changes, flows, total, shortest } = self.batch;
-        let patience = if self.rigour == Some(Rigour::Rough) { ROUGH_PATIENCE } else { 1.0 };
-        let least = patience * OF_SHORTEST_FLOW * shortest;
+        let least = self.patience * OF_SHORTEST_FLOW * shortest;
         let most =
-            (OF_MEAN_FLOW * total / f64::from(flows)).min(patience * OF_RUN * since.0 as f64).max(least);
-        let is_paid = ALLOWANCE_PER_CHANGE * changes >= self.last_work;
+            (OF_MEAN_FLOW * total / f64::from(flows)).min(self.patience * OF_RUN * since.0 as f64).max(least);
+        let is_paid = self.allowance * changes >= self.last_work;
         since + if flows == 0 { Time::ZERO } else { Time::from_ps(if is_paid { least } else { most }) }
     }
 
     /// Notes a solve that looked at so many crossings.
     pub fn note_solve(&mut self, work: usize) {
-        if self.rigour.is_some() {
+        if self.is_allowed {
             (self.overwork, self.last_work, self.batch) = (self.overwork + work, work, Batch::EMPTY);
         }
     }

@@ -2,9 +2,8 @@
 
 use std::collections::hash_map::Entry;
 
-use rustc_hash::FxHashMap;
-
 use super::messages::Side;
+use super::nearby::{Nearby, NearbyMap};
 use super::pool::NONE;
 use crate::comm::{Envelope, prefetch};
 
@@ -42,13 +41,13 @@ struct Inbox {
 pub struct Connections {
     inboxes: Vec<Inbox>,
     /// None of these is idle.
-    overflow: FxHashMap<Envelope, Connection>,
+    overflow: NearbyMap<Envelope, Connection>,
 }
 
 impl Connections {
     pub fn new(ranks: u32) -> Connections {
         let inbox = Inbox { sender: (NONE, 0), connection: Connection::IDLE, overflowing: 0 };
-        Connections { inboxes: vec![inbox; ranks as usize], overflow: FxHashMap::default() }
+        Connections { inboxes: vec![inbox; ranks as usize], overflow: NearbyMap::default() }
     }
 
     #[inline(always)]
@@ -69,7 +68,7 @@ impl Connections {
         change: impl FnOnce(&mut Connection) -> R,
     ) -> R {
         let inbox = &mut self.inboxes[envelope.destination as usize];
-        match self.overflow.entry(envelope) {
+        match self.overflow.entry(Nearby(envelope)) {
             Entry::Occupied(mut known) => {
                 let result = change(known.get_mut());
                 if known.get().is_idle() {

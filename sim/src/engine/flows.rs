@@ -6,12 +6,12 @@
 
 use collsim_models::Time;
 use collsim_models::costs::{Costs, Delivery, Hop, Overhead, Path, PathKey, Terms};
-use rustc_hash::FxHashMap;
 
 use super::Rigour;
 use super::batching::Batching;
 use super::fair_share::{Share, Solver, guess_rate};
 use super::links::Links;
+use super::nearby::{Nearby, NearbyMap};
 use super::pool::{NONE, Pool};
 
 /// Unused routes are forgotten when there are more routes than this, and twice as many as were in use.
@@ -121,7 +121,7 @@ struct Flow {
 }
 
 pub struct Flows {
-    by_key: FxHashMap<PathKey, u32>,
+    by_key: NearbyMap<PathKey, u32>,
     /// Set when the numbers of some routes have become invalid.
     pub has_forgotten: bool,
     forget_at: usize,
@@ -150,7 +150,7 @@ impl Flows {
             batching: Batching::new(batching),
             has_batched: false,
             solve_at: Time::NEVER,
-            by_key: FxHashMap::with_capacity_and_hasher(routes / 4, Default::default()),
+            by_key: NearbyMap::with_capacity_and_hasher(routes / 4, Default::default()),
             forget_at: REMEMBERED_ROUTES,
             routes: Pool::with_capacity(routes),
             shares: Vec::with_capacity(routes),
@@ -183,7 +183,7 @@ impl Flows {
         tariff: impl FnOnce(&mut Vec<Hop>) -> Tariff,
         in_use: impl FnOnce() -> I,
     ) -> u32 {
-        match self.by_key.get(&key) {
+        match self.by_key.get(&Nearby(key)) {
             Some(&route) => route,
             None => self.add(key, tariff, in_use),
         }
@@ -220,7 +220,7 @@ impl Flows {
             Some(reused) => *reused = share,
             None => self.shares.push(share),
         }
-        self.by_key.insert(key, route);
+        self.by_key.insert(Nearby(key), route);
         route
     }
 
@@ -236,7 +236,7 @@ impl Flows {
         for (number, share) in (0..self.shares.len() as u32).zip(&self.shares).rev() {
             let route = &self.routes[number];
             if used[number as usize] || route.changed || share.awaits_solve() {
-                self.by_key.insert(route.key, number);
+                self.by_key.insert(Nearby(route.key), number);
             } else {
                 self.links.release(share.crossings);
                 self.routes.release(number);

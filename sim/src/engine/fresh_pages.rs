@@ -58,6 +58,11 @@ impl Faults {
         Faults { costs, least, allocations: FxHashMap::default() }
     }
 
+    /// The same for all sizes of buffers that fault alike.
+    pub fn kind(&self, bytes: u64) -> Option<bool> {
+        (bytes >= self.least).then_some(bytes >= self.costs.mapped_from.0)
+    }
+
     #[inline]
     pub fn allocate(&mut self, rank: Rank, scratch: Buf) {
         let (space, bytes) = (scratch.space, scratch.bytes());

@@ -139,8 +139,6 @@ fn extrapolate(
     }
     let likeness = first.loops.iter().map(|seen| seen.likeness).max().unwrap_or_default();
     let may_stop_early = rigour == Rigour::Rough && likeness != Likeness::Peers;
-    // The steps of an alltoall differ by chance, so two samples may well agree by chance.
-    let tolerance = if likeness == Likeness::Peers { TOLERANCE / 4.0 } else { TOLERANCE };
     let known_loops = first.loops.len();
     let mut runs = FxHashMap::from_iter([(vec![0; axes.len()], first)]);
     let mut previous: Option<Finished> = None;
@@ -182,7 +180,7 @@ fn extrapolate(
             Rigour::Checked => {
                 let estimate = weighted_sum(&corners);
                 let agrees =
-                    |previous| agree(previous, &estimate, tolerance) && keep_pace(previous, &estimate);
+                    |previous| agree(previous, &estimate, TOLERANCE) && keep_pace(previous, &estimate);
                 let holds = filled && previous.as_ref().is_some_and(agrees);
                 (estimate, holds)
             }

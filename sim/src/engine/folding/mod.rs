@@ -3,22 +3,22 @@
 //! A fold must pass three tests, none of which knows any algorithm:
 //!
 //! 1. The job: ranks that trade places sit alike on their nodes and start together.
-//! 2. The programs: a sample of ranks, run alone, does what their representatives do ([`script`]).
+//! 2. The programs: a sample of ranks, run alone, does what their representatives do ([`mirror`]).
 //! 3. The run: every route that it uses has images as fast, which load their links evenly ([`orbits`]), and
 //!    every folded message finds its receive.
 //!
 //! The last can only fail during the run, which the next fold then repeats.
 
+mod mirror;
 mod orbits;
-mod script;
 
 use std::collections::hash_map::Entry;
 
 use collsim_models::{Carrier, Cluster, Rank, Store, Transport};
 pub(super) use orbits::Orbits;
 use rustc_hash::FxHashMap;
-use script::Script;
 
+use super::script::{Script, witnesses};
 use super::{Program, Rigour};
 use crate::comm::{Fold, Motion, Symmetry};
 
@@ -108,7 +108,7 @@ pub fn folds<'a>(
         && !(mpi.queues_replies() || mpi.burst().is_some())
         && ranks >= FEW_RANKS
         && sample.script(ranks - 1).posts() * u64::from(ranks) >= FEW_POSTS;
-    let witnesses = [root, ranks - 1, ranks / 3, ranks / 2 + 1].map(|rank| rank % ranks);
+    let witnesses = witnesses(root, ranks);
     let (candidates, twins) =
         if pays { (candidates(cluster), sample.twins(witnesses)) } else { (Vec::new(), 1) };
     let is_loose = pays && rigour == Rigour::Rough && sample.script(ranks - 1).is_pipelined();

@@ -1,80 +1,16 @@
-//! All that one rank does in a run, written down so that it can be compared.
+//! Whether the script of one rank or thread block mirrors that of another.
 
-use collsim_models::{Carrier, Rank, Store, Time, Transport};
+use collsim_models::{Carrier, Store, Transport};
 
 use super::Image;
-use crate::comm::{
-    Buf, Detail, Envelope, Executor, Processor, Request, Runtime, Sampling, SendMode, Strand, Unmatched,
-    Work, outermost_lane,
-};
-use crate::engine::Program;
-use crate::engine::steady_state::SHORTEST_LOOP;
+use crate::comm::{Processor, outermost_lane};
+use crate::engine::script::{Action, Script, Step};
 
 /// Strands count as alike if their bytes differ by less, as they do when a buffer does not divide evenly. One
 /// channel that is 1% short already takes the others out of step, which has changed times by 3%.
 const BYTES_TOLERANCE: f64 = 0.0005;
 
-/// A longer script is cut off, and mirrors none.
-const MAX_STEPS: usize = 1 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Action {
-    Send {
-        to: Rank,
-        mode: SendMode,
-        via: Transport,
-    },
-    Receive {
-        from: Rank,
-    },
-    Copy(Transport),
-    Reduce(Transport),
-    Compute(Time),
-    Allocate,
-    /// `age` sums how many steps ago each request was posted.
-    Wait {
-        for_all: bool,
-        age: u64,
-    },
-    /// A loop of which the script has only a sample.
-    Loop {
-        length: u64,
-    },
-    Fork(Processor),
-    Join,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Step {
-    action: Action,
-    tag: u32,
-    bytes: u64,
-}
-
-/// Every request is complete at once, so the strands of a fork follow each other, each up to its `Join`.
-#[derive(Default)]
-pub struct Script {
-    steps: Vec<Step>,
-    hazards: usize,
-}
-
 impl Script {
-    pub fn of(program: &dyn Program, rank: Rank, ranks: u32) -> Script {
-        let sampling = Sampling::least(Sampling::fewest(1) + 1);
-        let runtime = Runtime::new(Script::default(), ranks, Detail::Summary).sampling(sampling);
-        runtime.start_only(rank, |comm| program.run(comm));
-        let steps = std::mem::take(&mut runtime.executor::<Script>().steps);
-        Script { steps, hazards: runtime.take_record().hazards.len() }
-    }
-
-    /// Roughly the sends and receives of a simulation, which takes more steps of a loop than a script has.
-    pub fn posts(&self) -> u64 {
-        let is_post = |step: &&Step| matches!(step.action, Action::Send { .. } | Action::Receive { .. });
-        let length = |step: &Step| if let Action::Loop { length } = step.action { length } else { 0 };
-        let (kept, longest) = (Sampling::fewest(0), self.steps.iter().map(length).max().unwrap_or(0));
-        self.steps.iter().filter(is_post).count() as u64 * longest.clamp(kept, SHORTEST_LOOP) / kept
-    }
-
     /// Whether it has many messages under way, so that it does not feel the latency of each.
     pub fn is_pipelined(&self) -> bool {
         const MESSAGES_PER_WAIT: usize = 16;
@@ -101,8 +37,8 @@ impl Script {
         };
         let mirrors = |a: &Step, b: &Step| image.tag(a.tag) == b.tag && moved(a.action) == Some(b.action);
         let [originals, copies] = [self.parts(image), copy.parts(Image { by: 0, ..image })];
-        self.steps.len() < MAX_STEPS
-            && (self.steps.len(), self.hazards) == (copy.steps.len(), copy.hazards)
+        self.is_whole()
+            && (self.steps.len(), self.record.hazards.len()) == (copy.steps.len(), copy.record.hazards.len())
             && originals.iter().zip(copies).all(|(original, copy)| alike(original, copy, mirrors))
     }
 
@@ -125,7 +61,7 @@ impl Script {
             }
             _ => false,
         };
-        let is_eligible = self.steps.len() < MAX_STEPS && !self.steps.iter().any(is_remote);
+        let is_eligible = self.is_whole() && !self.steps.iter().any(is_remote);
         let kernels = is_eligible.then(|| self.kernels()).flatten().unwrap_or_default();
         let most = kernels.first().map_or(1, Vec::len);
         (2..=most).rev().find(|&sets| kernels.iter().all(|blocks| repeats(blocks, sets))).unwrap_or(1) as u32
@@ -146,16 +82,6 @@ impl Script {
             }
         }
         Some(kernels)
-    }
-
-    fn note(&mut self, action: Action, tag: u32, bytes: u64) -> Request {
-        self.steps.extend((self.steps.len() < MAX_STEPS).then_some(Step { action, tag, bytes }));
-        Request(self.steps.len() as u32)
-    }
-
-    fn wait(&mut self, for_all: bool, requests: &[Request]) {
-        let age = requests.iter().map(|request| self.steps.len() as u64 - u64::from(request.0)).sum();
-        _ = self.note(Action::Wait { for_all, age }, 0, 0);
     }
 }
 
@@ -194,62 +120,4 @@ fn alike(original: &[Step], copy: &[Step], matches: impl Fn(&Step, &Step) -> boo
         matches(a, b)
     });
     all_match && original.len() == copy.len() && difference <= BYTES_TOLERANCE * total
-}
-
-impl Executor for Script {
-    fn follows_data(&self) -> bool {
-        false
-    }
-
-    fn send(&mut self, _: Strand, envelope: Envelope, data: Buf, mode: SendMode, via: Transport) -> Request {
-        self.note(Action::Send { to: envelope.destination, mode, via }, envelope.tag, data.bytes())
-    }
-
-    fn receive(&mut self, _: Strand, envelope: Envelope, _room: Buf) -> Request {
-        self.note(Action::Receive { from: envelope.source }, envelope.tag, 0)
-    }
-
-    fn work(&mut self, _: Strand, _: Rank, work: Work, via: Transport) -> Option<Request> {
-        let timed = |data: Buf| if via == Transport::Fused { 0 } else { data.bytes() };
-        _ = match work {
-            Work::Copy { to, .. } => self.note(Action::Copy(via), 0, timed(to)),
-            Work::Reduce { result, .. } => self.note(Action::Reduce(via), 0, timed(result)),
-            Work::Compute(duration) => self.note(Action::Compute(duration), 0, 0),
-        };
-        None
-    }
-
-    fn wait_all(&mut self, _: Strand, requests: &[Request]) -> bool {
-        self.wait(true, requests);
-        true
-    }
-
-    fn wait_any(&mut self, _: Strand, requests: &[Request]) -> Option<usize> {
-        self.wait(false, requests);
-        Some(0)
-    }
-
-    fn fork(&mut self, _: Strand, _: Strand, processor: Processor) {
-        _ = self.note(Action::Fork(processor), 0, 0);
-    }
-
-    fn join(&mut self, _: Strand, _: Strand) {
-        _ = self.note(Action::Join, 0, 0);
-    }
-
-    fn allocate(&mut self, _: Rank, scratch: Buf) {
-        _ = self.note(Action::Allocate, 0, scratch.bytes());
-    }
-
-    fn sample_loop(&mut self, length: u64) {
-        _ = self.note(Action::Loop { length }, 0, 0);
-    }
-
-    fn next_ready(&mut self) -> Option<Strand> {
-        None
-    }
-
-    fn unmatched(&self) -> Vec<Unmatched> {
-        Vec::new()
-    }
 }
