@@ -44,6 +44,7 @@ pub struct Placement {
     /// Ranks sorted by node; node `n` holds `by_node[starts[n]..starts[n + 1]]`.
     by_node: Vec<Rank>,
     starts: Vec<u32>,
+    most_ranks_per_node: u32,
 }
 
 impl Placement {
@@ -86,6 +87,7 @@ impl Placement {
             local_rank.push(starts[node as usize + 1]);
             starts[node as usize + 1] += 1;
         }
+        let most_ranks_per_node = starts.iter().copied().max().unwrap_or(0);
         for node in 0..nodes {
             starts[node + 1] += starts[node];
         }
@@ -93,7 +95,7 @@ impl Placement {
         for (rank, (&node, &local)) in (0..).zip(node_of.iter().zip(&local_rank)) {
             by_node[(starts[node as usize] + local) as usize] = rank;
         }
-        Placement { map_by, node_of, local_rank, by_node, starts }
+        Placement { map_by, node_of, local_rank, by_node, starts, most_ranks_per_node }
     }
 
     pub fn ranks(&self) -> u32 {
@@ -126,7 +128,7 @@ impl Placement {
 
     /// The number of ranks on the fullest node.
     pub fn most_ranks_per_node(&self) -> u32 {
-        self.starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0)
+        self.most_ranks_per_node
     }
 }
 

@@ -9,14 +9,13 @@
 
 use collsim_models::costs::{Hop, Path, add_hop};
 use collsim_models::{Cluster, Rank, Time};
-use rustc_hash::FxHashMap;
 
 use super::Image;
 use crate::comm::{Envelope, Fold};
 
-/// For each link or gate that has been seen, the lowest of its orbit and the orbit's size.
+/// By link or gate, the lowest of its orbit and the orbit's size. Both are zero until it is seen.
 #[derive(Default)]
-struct Partition(FxHashMap<u32, (u32, u32)>);
+struct Partition(Vec<(u32, u32)>);
 
 impl Partition {
     /// The orbit that the images of one hop form. `None` if they spread unevenly or overlap another.
@@ -24,10 +23,11 @@ impl Partition {
         images.sort_unstable();
         let (lowest, repeats) = (images[0], images.partition_point(|&link| link == images[0]));
         let orbit = (lowest, (images.len() / repeats) as u32);
-        let is_known = self.0.contains_key(&lowest);
-        let fits = images
-            .chunk_by(|a, b| a == b)
-            .all(|same| same.len() == repeats && self.0.insert(same[0], orbit) == is_known.then_some(orbit));
+        self.0.resize(self.0.len().max(images[images.len() - 1] as usize + 1), (0, 0));
+        let before = if self.0[lowest as usize] == (0, 0) { (0, 0) } else { orbit };
+        let fits = images.chunk_by(|a, b| a == b).all(|same| {
+            same.len() == repeats && std::mem::replace(&mut self.0[same[0] as usize], orbit) == before
+        });
         fits.then_some(orbit)
     }
 }
