@@ -84,7 +84,9 @@ pub(crate) fn run_with(
     let interrupted = || effort.interrupt.load(Ordering::Relaxed);
     let simulate = |position: usize| {
         let point = (!interrupted() && draw(position).is_none()).then(|| predict(&cases[position]));
-        point.filter(|point| point.is_ok() || !interrupted()).map(|point| simulated[position].set(point));
+        if let Some(point) = point.filter(|point| point.is_ok() || !interrupted()) {
+            simulated[position].get_or_init(|| point);
+        }
         progress();
     };
     // One thread starts with the smallest, so that an interrupted sweep has something to show. The others

@@ -10,7 +10,8 @@ use collsim_sim::Collective::{Pingpong, Sendrecv};
 use super::parameters::three_digits;
 use super::probe::{Probe, residuals};
 use super::surrogate::objective;
-use crate::Effort;
+use crate::fields::Named;
+use crate::{Benchmark, Effort};
 
 const QUEUED_REPLIES: &str = "mpi.tcp.queued_replies";
 pub(super) const LINK_RATE: &str = "node.nic.rate";
@@ -48,6 +49,17 @@ fn rate_text(rate: Rate) -> String {
     Rate(three_digits(rate.0).max(1.0)).to_string()
 }
 
+/// A reply queues only if one rank is ahead, which in a single call is a matter of chance: a quick one does not show
+/// that replies never queue. So exchanges back to back, in which ranks are sure to fall out of step, decide if there are any.
+fn witnesses_of_queueing<'p, 'c>(probes: &'p mut [&mut Probe<'c>]) -> Vec<&'p mut Probe<'c>> {
+    let is_back_to_back = |probe: &Probe| {
+        probe.series.operation().collective == Sendrecv
+            && probe.series.scenario.benchmark == Some(Named(Benchmark::NcclTests))
+    };
+    let has_any = probes.iter().any(|probe| is_back_to_back(probe));
+    probes.iter_mut().map(|probe| &mut **probe).filter(|probe| !has_any || is_back_to_back(probe)).collect()
+}
+
 impl<'a> Survey<'a> {
     /// Leaves the keys alone that begin with one of `fixed`.
     pub fn of(
@@ -70,7 +82,7 @@ impl<'a> Survey<'a> {
         probes.retain(|probe| probe.size() > machine.mpi.network.eager_limit);
         if is_free(QUEUED_REPLIES) {
             let [start, other] = [tcp.queued_replies, !tcp.queued_replies].map(|flag| flag.to_string());
-            survey.choose(QUEUED_REPLIES, start, [other], &mut probes)?;
+            survey.choose(QUEUED_REPLIES, start, [other], &mut witnesses_of_queueing(&mut probes))?;
         }
         if is_free(DUPLEX_RATE) && !tcp.duplex_rate.is_limited() {
             let rates = DUPLEX_FACTORS.map(|factor| rate_text(survey.machine.node.nic.rate * factor));

@@ -55,8 +55,8 @@ fn a_link_never_beats_its_specification() {
 }
 
 /// Messages on links of 20 MB/s, with 10 us of latency and a burst. `exchange` says how many times its own
-/// bytes a sendrecv takes in a run of them.
-fn slow_ethernet(burst: u64, exchange: u64) -> [Series; 2] {
+/// bytes a sendrecv takes in a run of them. In single allreduces the ranks happen to stay in step.
+fn slow_ethernet(burst: u64, exchange: u64) -> [Series; 3] {
     let time = |bytes: u64| Time::from_us(10.0 + bytes as f64 / 20.0);
     let series = |keys: &str, sizes: &[u64], time: &dyn Fn(u64) -> Time| Series {
         scenario: Scenario::from_ron(&format!(r#"(library: "generic", nodes: 2, ppn: 1, {keys})"#)).unwrap(),
@@ -70,12 +70,17 @@ fn slow_ethernet(burst: u64, exchange: u64) -> [Series; 2] {
         series(r#"benchmark: "nccl-tests", collective: "sendrecv""#, &[1 << 20, 2 << 20], &|size| {
             time(size) * exchange
         }),
+        series(
+            r#"collective: "allreduce", plan: "rabenseifner""#,
+            &[1 << 20, 2 << 20, 4 << 20, 8 << 20],
+            &|size| time(size - burst),
+        ),
     ]
 }
 
 #[test]
 fn a_fit_finds_the_speed_of_an_ethernet_and_the_effects_of_tcp() {
-    let values = |series: [Series; 2], fixed: &[&str]| {
+    let values = |series: [Series; 3], fixed: &[&str]| {
         let fixed = fixed.iter().map(|&key| key.into()).collect();
         let options = FitOptions { name: "fitted".into(), budget: DEFAULT_BUDGET, rounds: 2, fixed };
         let start = Machine::from_ron(r#"(base: "ethernet")"#).unwrap();
