@@ -42,6 +42,19 @@ pub fn assert_clean(folder: &Folder, file: &str, library: &str) {
     assert!(checked.status == 0 && !said.contains("warning:") && !said.contains("error:"), "{said}");
 }
 
+/// Where replies queue, HAN's own choice between the leaders is three times too slow. A ring among them moves 10/6 of the
+/// buffer through each NIC, and one among all ranks 22/12.
+#[test]
+fn a_component_that_starts_far_behind_can_win() {
+    let machine = r#"(base: "ethernet", node: (nic: (rate: "25 MB/s")), mpi: (tcp: (queued_replies: true)))"#;
+    let (folder, call) = (Folder::with(&[("m.ron", machine)]), format!("{JOB} --nodes 6 --sizes 3000000"));
+    folder.output(&format!(
+        "tune {call} --collective allreduce --commutative-only --these-jobs-only --out out"
+    ));
+    let on_the_wire_us = 10.0 / 6.0 * 3e6 / 25.0;
+    assert!(folder.time_us(&format!("{call} --env-file out/env.sh")) < 1.05 * on_the_wire_us);
+}
+
 #[test]
 fn the_reported_times_are_those_of_the_written_files() {
     let cases = [

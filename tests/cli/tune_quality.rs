@@ -95,6 +95,15 @@ impl Trial {
         {
             rivals.push((keys(r#""coll_han_priority": 0"#), format!("1\n{id} 1\n1 1\n0 {choice}\n")));
         }
+        if self.library.starts_with("ompi-5") && collective == Allreduce {
+            let between_leaders = |choice| {
+                (
+                    keys(r#""coll_han_use_allreduce_algorithm": "simple""#),
+                    format!("1\n{id} 1\n1 1\n0 {choice}\n"),
+                )
+            };
+            rivals.extend(self.choices(collective, &[0, 1 << 15]).into_iter().map(between_leaders));
+        }
         let is_split =
             self.library.starts_with("ompi-5") && matches!(collective, Bcast | Reduce | Gather | Scatter);
         let choices = if is_split { self.choices(collective, &[0, 1 << 15]) } else { Vec::new() };

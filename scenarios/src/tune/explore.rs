@@ -14,7 +14,7 @@ use super::ledger::TOLERATED;
 pub const TIE: f64 = 1.01;
 /// A recipe this much slower than the best may still win on a larger job.
 const PROMISING: f64 = 1.35;
-/// A component this much slower than the best is not worth tuning from within.
+/// A component this much slower than the best is not worth tuning from within, unless it already beats the start.
 const HOPELESS: f64 = 2.5;
 
 /// Where no smaller job or size gains this much, a call that is slow to simulate is left alone.
@@ -223,6 +223,7 @@ impl Explorer<'_> {
             if swept.contains(&seen.print)
                 || !(self.depth >= Depth::EveryComponent
                     || is_flat
+                    || ratio < 1.0
                     || ratio <= HOPELESS * field.tried[0].ratio)
             {
                 continue;
