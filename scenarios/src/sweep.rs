@@ -93,8 +93,10 @@ pub(crate) fn run_with(
     // start with the largest, so that none is left alone with one at the end. What may be drawn comes last.
     let mut order: Vec<usize> = (0..cases.len()).collect();
     order.sort_by_key(|&position| (cases[position].cluster.ranks(), cases[position].size));
-    let (doubtful, needed): (Vec<_>, Vec<_>) =
+    let (mut doubtful, needed): (Vec<_>, Vec<_>) =
         order.into_iter().partition(|&position| lines.may_draw(position));
+    // Threads then work on different lines, and seldom simulate what another is about to make needless.
+    doubtful.sort_by_key(|&position| cases[position].size);
     let waiting = Mutex::new((needed.into_iter(), doubtful.into_iter()));
     let take = |from_largest: bool| {
         let (needed, doubtful) = &mut *waiting.lock().ok()?;
