@@ -1,6 +1,7 @@
 //! All cases of a scenario, side by side.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::Ordering;
 use std::sync::{Mutex, OnceLock};
 
@@ -10,6 +11,9 @@ use rayon::prelude::*;
 
 use crate::lines::Lines;
 use crate::{Case, Effort, Point, Scenario, Setup};
+
+/// Waiting cases among which a thread chooses.
+const LOOK_AHEAD: usize = 16;
 
 /// A scenario with all of its files read.
 pub struct Sweep {
@@ -95,12 +99,14 @@ pub(crate) fn run_with(
     order.sort_by_key(|&position| (cases[position].cluster.ranks(), cases[position].size));
     let (mut doubtful, needed): (Vec<_>, Vec<_>) =
         order.into_iter().partition(|&position| lines.may_draw(position));
-    // Threads then work on different lines, and seldom simulate what another is about to make needless.
-    doubtful.sort_by_key(|&position| cases[position].size);
-    let waiting = Mutex::new((needed.into_iter(), doubtful.into_iter()));
+    doubtful.sort_by_key(|&position| (cases[position].size, Reverse(cases[position].cluster.ranks())));
+    let waiting = Mutex::new((needed.into_iter(), VecDeque::from(doubtful)));
+    // While the size before it is under way, a case may yet turn out needless.
+    let is_decided = |&position: &usize| simulated[position - 1].get().is_some() || draw(position).is_some();
     let take = |from_largest: bool| {
         let (needed, doubtful) = &mut *waiting.lock().ok()?;
-        if from_largest { needed.next_back() } else { needed.next() }.or_else(|| doubtful.next())
+        if from_largest { needed.next_back() } else { needed.next() }
+            .or_else(|| doubtful.remove(doubtful.iter().take(LOOK_AHEAD).position(is_decided).unwrap_or(0)))
     };
     let work = |worker: usize| std::iter::from_fn(|| take(worker > 0)).for_each(simulate);
     (0..rayon::current_num_threads()).into_par_iter().for_each(work);
