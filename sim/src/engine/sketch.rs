@@ -1,5 +1,6 @@
 //! What a program does, apart from how much, so that runs of different sizes can be compared without simulating them.
 
+use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 use std::sync::Arc;
@@ -29,13 +30,17 @@ impl Sketch {
     /// `None` for a small program, and if a rank does too much to write down or meets a hazard.
     pub fn of(cluster: &Arc<Cluster>, program: &dyn Program, root: Rank) -> Result<Option<Sketch>> {
         let ranks = cluster.ranks();
-        if Script::of(program, ranks / 3, ranks).posts() * u64::from(ranks) < FEW_POSTS {
+        let (typical, first) = (ranks / 3, Script::of(program, ranks / 3, ranks));
+        if first.posts() * u64::from(ranks) < FEW_POSTS {
             return Ok(None);
         }
         let (costs, faults) = (Costs::new(cluster.clone(), program.working_set())?, Faults::new(cluster));
         let (mut shape, mut amounts) = (FxHasher::default(), Vec::new());
-        for rank in std::iter::once(0).chain(witnesses(root, ranks)) {
-            let script = Script::of(program, rank, ranks);
+        let others = BTreeSet::from_iter(
+            witnesses(root, ranks).into_iter().chain([0]).filter(|&rank| rank != typical),
+        );
+        let others = others.into_iter().map(|rank| (rank, Script::of(program, rank, ranks)));
+        for (rank, script) in std::iter::once((typical, first)).chain(others) {
             if !script.is_whole() || !script.record.hazards.is_empty() {
                 return Ok(None);
             }
