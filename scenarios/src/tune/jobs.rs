@@ -197,20 +197,15 @@ fn sparser_shapes(blank: &Config, ppn: u32, most: u32) -> BTreeSet<(u32, u32)> {
     shapes
 }
 
-/// Jobs with more ranks on a node, which read the same rules: for each band, its ranks all on one node, on two
-/// or four, and on nodes that are twice as full. The first also stands for the nodes of a larger job.
+/// Jobs with more ranks on a node, which read the same rules: for both ends of each band, its ranks all on one node,
+/// on two, three or four, and on nodes that are twice as full. The first also stands for the nodes of a larger job.
 fn fuller_shapes(blank: &Config, ppn: u32, most: u32) -> impl Iterator<Item = (u32, u32)> {
     let bands = blank.bands().filter(move |band| band.min <= u64::from(most * ppn));
     bands.flat_map(move |band| {
         let (first, last) = (band.min as u32, band.max as u32);
-        let shapes = [
-            (1, first),
-            (1, last),
-            (2, first.div_ceil(2)),
-            (4, first.div_ceil(4)),
-            (first.div_ceil(2 * ppn), 2 * ppn),
-        ];
-        shapes.into_iter().filter(move |&(nodes, other)| other > ppn && band.contains((nodes * other).into()))
+        let few_nodes = (1..=4).flat_map(move |nodes| [(nodes, first.div_ceil(nodes)), (nodes, last / nodes)]);
+        let shapes = few_nodes.chain([(first.div_ceil(2 * ppn), 2 * ppn)]);
+        shapes.filter(move |&(nodes, other)| other > ppn && band.contains((nodes * other).into()))
     })
 }
 
