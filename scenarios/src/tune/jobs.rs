@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use collsim_models::machine::Protocol;
 use collsim_models::{Cluster, Diagnostic, Machine, Rate, Result, Time};
+use collsim_sim::rules::Span;
 use collsim_sim::rules::han::Level;
 
 use super::config::Config;
@@ -13,7 +14,9 @@ use crate::fields::List;
 
 /// Up to this many ranks, a search of every knob is cheap.
 pub const FEW_RANKS: u32 = 64;
-/// And up to this many nodes, all that changes within them is guarded.
+/// Every job of up to this many ranks is guarded.
+const EVERY_SHAPE: u32 = 32;
+/// Up to this many nodes, all that changes within them is guarded.
 pub const FEW_NODES: u32 = 16;
 /// Parameters act on jobs of any size, so jobs up to this one are checked however small the tuned ones are.
 const CHECKED_RANKS: u32 = 1024;
@@ -130,22 +133,21 @@ impl Jobs {
             for &other in other_ppn {
                 job(machine, fewest, other, Role::Guard)?;
             }
+            let mut shapes = Vec::new();
             for other in BTreeSet::from_iter(other_ppn.iter().copied().chain([ppn])) {
-                let counts = guard_counts(&blank, other, most, reach);
-                let untuned = counts.into_iter().filter(|nodes| other != ppn || !tuned.contains(nodes));
-                // A job that the machine has no room for needs no check.
-                all.extend(untuned.filter_map(|nodes| job(machine, nodes, other, Role::Guard).ok()));
+                shapes.extend(guard_counts(&blank, other, most, reach).into_iter().map(|nodes| (nodes, other)));
             }
-            let mut shapes = sparser_shapes(&blank, ppn, most);
-            if spread == Spread::AllNodes {
-                let cores = machine.node.cores() / scenario.cores_per_rank.unwrap_or(1).max(1);
-                let fullest = cores.min(FEW_RANKS.max(2 * ppn));
-                shapes.extend(fuller_shapes(&blank, ppn, most).filter(|&(_, other)| other <= fullest));
-            }
-            shapes.retain(|(nodes, other)| *nodes <= reach && !other_ppn.contains(other));
-            all.extend(
-                shapes.into_iter().filter_map(|(nodes, other)| job(machine, nodes, other, Role::Guard).ok()),
-            );
+            let cores = machine.node.cores() / scenario.cores_per_rank.unwrap_or(1).max(1);
+            let fullest = if spread == Spread::AllNodes { cores.min(FEW_RANKS.max(2 * ppn)).max(ppn) } else { ppn };
+            let bands = blank.bands().filter(|band| band.min > 1 && band.min <= u64::from(most * ppn));
+            let others = BTreeSet::from_iter(bands.flat_map(|band| shapes_in(band, ppn)));
+            let is_new = |&(nodes, other): &(u32, u32)| {
+                nodes <= reach && other <= fullest && !shapes.contains(&(nodes, other))
+            };
+            shapes.extend(Vec::from_iter(others.into_iter().filter(is_new)));
+            shapes.retain(|(nodes, other)| *other != ppn || !tuned.contains(nodes));
+            // A job that the machine has no room for needs no check.
+            all.extend(shapes.into_iter().filter_map(|(nodes, other)| job(machine, nodes, other, Role::Guard).ok()));
         }
         Ok(Jobs { all, blank, unguarded: largest.map(|ranks| ranks + 1) })
     }
@@ -169,44 +171,23 @@ fn guard_counts(blank: &Config, ppn: u32, most: u32, reach: u32) -> BTreeSet<u32
     counts.into_iter().map(|nodes| nodes as u32).filter(|nodes| nodes * ppn > 1).collect()
 }
 
-/// Jobs with fewer ranks on a node than the tuned ones, which read the same rules: for each band, its ranks
-/// all on one node, each on a node of its own, and on partly filled nodes.
-fn sparser_shapes(blank: &Config, ppn: u32, most: u32) -> BTreeSet<(u32, u32)> {
-    let mut shapes = BTreeSet::new();
-    for band in blank.bands().filter(|band| band.min > 1 && band.min <= u64::from(most * ppn)) {
-        let (first, last) = (band.min as u32, band.max as u32);
-        shapes.extend([first, last].map(|ranks| (1, ranks)));
-        shapes.extend(
-            [first, last].map(|ranks| (ranks, 1)).into_iter().filter(|&(ranks, _)| ranks <= FEW_RANKS),
-        );
-        let mut fill = |other: u32, nodes: u32| {
-            shapes.extend(
-                (band.contains((nodes * other).into()) && nodes <= FEW_RANKS).then_some((nodes, other)),
-            );
-        };
-        fill(ppn.div_ceil(2), first.div_ceil(ppn.div_ceil(2)));
-        // Small jobs are quick to simulate, and differ most from each other.
-        for other in
-            [2, 3, 4, 6, 8, 12, 16].into_iter().filter(|_| first <= FEW_RANKS / 2).chain([ppn.isqrt()])
-        {
-            fill(other, last / other);
-            fill(other, first.div_ceil(other));
-        }
-    }
-    shapes.retain(|&(_, other)| other < ppn);
+/// Nodes and ranks per node of the jobs that stand for all which read the rules of a band. Small jobs are quick to
+/// simulate and differ most from each other, so each stands for itself.
+fn shapes_in(band: Span, ppn: u32) -> Vec<(u32, u32)> {
+    let (first, last) = (band.min as u32, band.max as u32);
+    let on_nodes = |nodes: u32| [(nodes, first.div_ceil(nodes)), (nodes, last / nodes)];
+    let filled_with = |other: u32| on_nodes(other).map(|(other, nodes)| (nodes, other));
+    let mut shapes: Vec<_> = if last <= EVERY_SHAPE {
+        (1..=last).flat_map(|nodes| (1..=last / nodes).map(move |other| (nodes, other))).collect()
+    } else {
+        let ends = (1..=4).flat_map(on_nodes).chain([1, ppn.isqrt()].into_iter().flat_map(filled_with));
+        let low_ends = [ppn.div_ceil(2), 2 * ppn].map(|other| filled_with(other)[0]);
+        // Some algorithms give way to others on an odd number of ranks.
+        let odd = [filled_with((ppn - 1) | 1)[0], on_nodes(3)[0]].map(|(nodes, other)| (nodes | 1, other | 1));
+        ends.chain(low_ends).chain(odd).collect()
+    };
+    shapes.retain(|&(nodes, other)| band.contains((nodes * other).into()) && (nodes <= FEW_RANKS || other > ppn));
     shapes
-}
-
-/// Jobs with more ranks on a node, which read the same rules: for both ends of each band, its ranks all on one node,
-/// on two, three or four, and on nodes that are twice as full. The first also stands for the nodes of a larger job.
-fn fuller_shapes(blank: &Config, ppn: u32, most: u32) -> impl Iterator<Item = (u32, u32)> {
-    let bands = blank.bands().filter(move |band| band.min <= u64::from(most * ppn));
-    bands.flat_map(move |band| {
-        let (first, last) = (band.min as u32, band.max as u32);
-        let few_nodes = (1..=4).flat_map(move |nodes| [(nodes, first.div_ceil(nodes)), (nodes, last / nodes)]);
-        let shapes = few_nodes.chain([(first.div_ceil(2 * ppn), 2 * ppn)]);
-        shapes.filter(move |&(nodes, other)| other > ppn && band.contains((nodes * other).into()))
-    })
 }
 
 fn perturbed(machine: &Machine, dearer: [bool; 4]) -> Machine {
