@@ -103,7 +103,7 @@ fn a_pipeline_with_a_segment_for_each_rank_is_not_taken_for_a_ring() {
 #[test]
 fn shortcuts_hold_over_tcp() {
     let machine = r#"machine: "ethernet", ppn: 2,
-        set: {"mpi.tcp.queued_replies": "true", "mpi.tcp.burst": "16 KiB", "mpi.tcp.duplex_rate": "45 Gb/s"}"#;
+        set: {"mpi.tcp.queued_replies": "true", "mpi.tcp.backlog": "128 KiB", "mpi.tcp.burst": "16 KiB", "mpi.tcp.duplex_rate": "45 Gb/s"}"#;
     assert_eq!(
         holds(&format!(r#"({machine}, nodes: 4, collective: "reduce", sizes: "30M")"#)),
         [Shortcut::SteadyState]

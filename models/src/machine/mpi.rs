@@ -78,6 +78,9 @@ impl Default for FreshPages {
 pub struct Tcp {
     /// Whether the reply of a handshake waits behind the data that its rank is sending to the same peer.
     pub queued_replies: bool,
+    /// The data that waits in the queue of a busy NIC, and which the handshakes with other peers wait behind.
+    /// It needs `queued_replies`.
+    pub backlog: Bytes,
     /// The most that a NIC carries in both directions together, as acknowledgements go against the data.
     pub duplex_rate: Rate,
     /// What an idle link lets through at once, if its rate is that of a shaper's token bucket.

@@ -15,10 +15,11 @@ use crate::{Benchmark, Effort};
 
 const QUEUED_REPLIES: &str = "mpi.tcp.queued_replies";
 pub(super) const LINK_RATE: &str = "node.nic.rate";
+const BACKLOG: &str = "mpi.tcp.backlog";
 const DUPLEX_RATE: &str = "mpi.tcp.duplex_rate";
 const BURST: &str = "mpi.tcp.burst";
 /// The fit leaves these as found. It would shrink a burst, as repeated calls give the bucket no time to fill.
-pub(super) const ONLY_SURVEYED: [&str; 2] = [QUEUED_REPLIES, BURST];
+pub(super) const ONLY_SURVEYED: [&str; 3] = [QUEUED_REPLIES, BACKLOG, BURST];
 
 /// Of predicted over measured. Beyond this the link is of another kind than the machine says.
 const SAME_LINK: std::ops::Range<f64> = 0.72..1.3;
@@ -27,6 +28,7 @@ const LINK_ROUNDS: usize = 8;
 const LONG_MESSAGE: u64 = 10;
 /// A message that takes less than this share of its time on the wire has had a burst.
 const BEATS_THE_WIRE: f64 = 0.8;
+const BACKLOGS_KIB: [u64; 10] = [32, 48, 64, 96, 128, 192, 256, 384, 512, 1024];
 /// Over the rate of one direction.
 const DUPLEX_FACTORS: [f64; 4] = [1.95, 1.9, 1.8, 1.6];
 /// Of the loss: that of one point which is 4% off.
@@ -83,6 +85,15 @@ impl<'a> Survey<'a> {
         if is_free(QUEUED_REPLIES) {
             let [start, other] = [tcp.queued_replies, !tcp.queued_replies].map(|flag| flag.to_string());
             survey.choose(QUEUED_REPLIES, start, [other], &mut witnesses_of_queueing(&mut probes))?;
+        }
+        if is_free(BACKLOG) && tcp.backlog == Bytes(0) && survey.machine.mpi.queues_replies() {
+            let backlogs = BACKLOGS_KIB.map(|kib| Bytes(kib << 10).to_string());
+            survey.choose(
+                BACKLOG,
+                tcp.backlog.to_string(),
+                backlogs,
+                &mut witnesses_of_queueing(&mut probes),
+            )?;
         }
         if is_free(DUPLEX_RATE) && !tcp.duplex_rate.is_limited() {
             let rates = DUPLEX_FACTORS.map(|factor| rate_text(survey.machine.node.nic.rate * factor));

@@ -25,6 +25,10 @@ const PAIR: &[Run] = &[
 ];
 const SEVERAL_PAIRS: &[Run] =
     &[("several pairs at once", r#"collective: "sendrecv", sizes: "8,2K,32K,256K,1M,4M,16M""#)];
+const RING: &[Run] = &[(
+    "ring steps back to back",
+    r#"collective: "sendrecv", benchmark: "nccl-tests", sizes: "128K,256K,512K,1M""#,
+)];
 const ALL: &[Run] =
     &[("one to all and all to one", r#"collective: "scatter,gather", sizes: "8,2K,32K,256K,1M""#)];
 const ONE_GPU: &[Run] = &[("launch and copies", r#"collective: "allreduce", sizes: "8,64K,1M,16M,256M""#)];
@@ -89,6 +93,7 @@ impl Launch {
         if nodes > 2 && !uses_nccl {
             let leaders: Vec<Rank> = by_node.iter().copied().step_by(ppn).collect();
             add("on all nodes", &leaders, nodes, MapBy::Core, several);
+            add("on all nodes", &leaders, nodes, MapBy::Core, RING);
         }
         if by_node.len() > 2 && (nodes > 1 || !uses_nccl) {
             add("on all ranks", &by_node, nodes, if ppn > 1 { node_order } else { MapBy::Core }, all);

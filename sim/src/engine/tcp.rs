@@ -12,12 +12,16 @@
 //! The directions overlap only if the requests cross: if the later rank sends first, or has not yet looked at
 //! the network. Ranks that have waited for a message are never as closely in step as those of a simulation,
 //! so a tie counts as a lead.
+//!
+//! The streams of a node also share the queue of its NIC. While that is busy, each request and reply waits for it.
+
+use std::ops::Range;
 
 use collsim_models::costs::Delivery;
 use collsim_models::{Cluster, Rank, Rate, Time};
 use rustc_hash::FxHashMap;
 
-use super::messages::Side;
+use super::messages::{Message, Side};
 use super::pool::NONE;
 use super::state::Engine;
 use crate::comm::Envelope;
@@ -46,12 +50,17 @@ pub struct Streams {
     places: Vec<Place>,
     /// By rank. Until then it has seen no request. Empty if replies do not queue.
     has_received: Vec<bool>,
+    backlogs: Backlogs,
 }
 
 impl Streams {
     pub fn new(cluster: &Cluster) -> Streams {
         let ranks = if cluster.machine().mpi.queues_replies() { cluster.ranks() } else { 0 };
-        Streams { has_received: vec![false; ranks as usize], ..Streams::default() }
+        Streams {
+            has_received: vec![false; ranks as usize],
+            backlogs: Backlogs::new(cluster),
+            ..Streams::default()
+        }
     }
 
     #[inline(always)]
@@ -93,7 +102,7 @@ impl Engine {
     /// The message is matched at `matched` by the posting of `side`, and could move at `ready`.
     #[inline(never)]
     pub(super) fn join_stream(&mut self, number: u32, side: Side, matched: Time, ready: Time) {
-        let message = &mut self.messages[number];
+        let (message, cluster) = (&mut self.messages[number], self.costs.cluster());
         message.ready = ready;
         let Envelope { source, destination, .. } = message.envelope;
         if !matches!(self.flows.tariff(message.route).delivery, Delivery::Rendezvous { .. }) {
@@ -102,13 +111,19 @@ impl Engine {
             self.streams.append((destination, source), number, true, matched);
         } else {
             let is_expected = side == Side::Receive && self.streams.has_received[destination as usize];
-            let written = if is_expected { message.expected } else { ready };
+            let backlogs = &self.streams.backlogs;
+            let request =
+                if side == Side::Send { backlogs.wait(nic_of(cluster, source), matched) } else { Time::ZERO };
+            let wait = request + backlogs.wait(nic_of(cluster, destination), matched + request);
+            message.ready += wait;
+            let written = wait + if is_expected { message.expected } else { ready };
             self.write_data(number, written);
         }
     }
 
     fn write_data(&mut self, number: u32, written: Time) {
-        let Envelope { source, destination, .. } = self.messages[number].envelope;
+        let Message { envelope: Envelope { source, destination, .. }, bytes, .. } = self.messages[number];
+        self.streams.backlogs.add(nic_of(self.costs.cluster(), source), bytes, written);
         if self.streams.append((source, destination), number, false, written) {
             self.take_turn_when_ready(number);
         }
@@ -129,6 +144,49 @@ impl Engine {
             self.write_data(reply, written);
         }
         next.into_iter().for_each(|data| self.take_turn_when_ready(data));
+    }
+}
+
+fn nic_of(cluster: &Cluster, rank: Rank) -> usize {
+    let seat = cluster.seat(rank);
+    seat.node as usize * cluster.machine().node.nics.len() + usize::from(seat.nic)
+}
+
+/// The queues of the NICs, which all streams share.
+#[derive(Default)]
+struct Backlogs {
+    /// The time in which a full queue drains.
+    depth: Time,
+    ps_per_byte: f64,
+    /// By NIC: since when it has had data to send, and when that will be out at its full rate. Empty with no backlog.
+    busy: Vec<Range<Time>>,
+}
+
+impl Backlogs {
+    fn new(cluster: &Cluster) -> Backlogs {
+        let (node, backlog) =
+            (&cluster.machine().node, cluster.machine().mpi.tcp.unwrap_or_default().backlog);
+        let nics = if backlog.0 > 0 { cluster.placement().nodes() as usize * node.nics.len() } else { 0 };
+        let ps_per_byte = node.nic.rate.ps_per_byte();
+        Backlogs {
+            depth: Time::of_bytes(backlog.0, ps_per_byte),
+            ps_per_byte,
+            busy: vec![Range::default(); nics],
+        }
+    }
+
+    fn add(&mut self, nic: usize, bytes: u64, written: Time) {
+        let Some(busy) = self.busy.get_mut(nic) else { return };
+        if written > busy.end {
+            *busy = written..written;
+        }
+        *busy = busy.start.min(written)..busy.end + Time::of_bytes(bytes, self.ps_per_byte);
+    }
+
+    /// For a packet that is sent at `time`.
+    fn wait(&self, nic: usize, time: Time) -> Time {
+        let busy = self.busy.get(nic).filter(|busy| busy.contains(&time));
+        busy.map_or(Time::ZERO, |busy| self.depth.min(busy.end - time))
     }
 }
 
@@ -153,9 +211,7 @@ impl Buckets {
     pub fn take(&mut self, cluster: &Cluster, envelope: Envelope, bytes: u64, now: Time) -> u64 {
         let (ps_per_byte, mut saved) = (self.rate.ps_per_byte(), self.depth);
         for (direction, rank) in [envelope.source, envelope.destination].into_iter().enumerate() {
-            let seat = cluster.seat(rank);
-            let nic = seat.node as usize * cluster.machine().node.nics.len() + usize::from(seat.nic);
-            let full_at = &mut self.full_at[nic][direction];
+            let full_at = &mut self.full_at[nic_of(cluster, rank)][direction];
             let owed = now.max(*full_at) - now;
             saved = saved.min(self.depth - owed.min(self.depth));
             *full_at = now + owed + Time::of_bytes(bytes, ps_per_byte);

@@ -317,6 +317,27 @@ fn a_reply_waits_behind_the_data_to_its_peer() {
 }
 
 #[test]
+fn a_handshake_waits_for_the_backlog_of_a_nic_that_sends_to_others() {
+    // Rank 1 sends to rank 2 from 6 us to 56 us. Rank 0 asks it at 20 us, and its request is there at 22 us.
+    let late_request = async |comm: &Comm<'_>, call: &Call<'_>| match comm.rank() {
+        0 => {
+            comm.compute(Time::from_ns(20_000)).await;
+            comm.send(1, call.send).await;
+        }
+        1 => comm.wait_all([comm.isend(2, call.send), comm.irecv(0, call.recv)]).await,
+        _ => comm.recv(1, call.recv).await,
+    };
+    let end = |backlog: u32| {
+        let machine = over_tcp(&format!("queued_replies: true, backlog: {backlog}"));
+        ends_ns(&machine, 3, 1, 50_000, late_request).unwrap()[0]
+    };
+    assert_eq!(end(0), 20_000.0 + 56_000.0);
+    assert_eq!(end(10_000), 20_000.0 + 56_000.0 + 10_000.0);
+    // The queue cannot hold more than is left to send.
+    assert_eq!(end(100_000), 20_000.0 + 56_000.0 + 34_000.0);
+}
+
+#[test]
 fn a_reply_does_not_wait_for_data_to_others() {
     let shifts = async |comm: &Comm<'_>, call: &Call<'_>| {
         for _ in 0..2 {
