@@ -131,16 +131,16 @@ pub struct Config {
     /// Those that differ from the starting configuration.
     pub parameters: BTreeMap<String, String>,
     pub blocks: BTreeMap<Key, Arc<Steps>>,
-    /// Where each band of communicator sizes starts.
-    bands: Arc<BTreeSet<u32>>,
+    /// Where each band of communicator sizes starts, in ascending order from 1.
+    bands: Arc<[u32]>,
 }
 
 impl Config {
     /// Each of `exact` gets a band to itself. The others end at powers of two, as Open MPI's own do.
     pub fn new(exact: impl IntoIterator<Item = u32>) -> Config {
         let edges = exact.into_iter().flat_map(|ranks| [ranks, ranks + 1]);
-        let bands = Arc::new(edges.chain((0..u32::BITS).map(|power| 1 << power)).collect());
-        Config { parameters: BTreeMap::new(), blocks: BTreeMap::new(), bands }
+        let bands = BTreeSet::from_iter(edges.chain((0..u32::BITS).map(|power| 1 << power)));
+        Config { parameters: BTreeMap::new(), blocks: BTreeMap::new(), bands: bands.into_iter().collect() }
     }
 
     pub fn bands(&self) -> impl Iterator<Item = Span> {
@@ -148,8 +148,8 @@ impl Config {
     }
 
     pub fn band(&self, ranks: u32) -> Span {
-        let start = self.bands.range(..=ranks).next_back().copied().unwrap_or(1);
-        Span::until(start.into(), self.bands.range(ranks + 1..).next().map(|&end| end.into()))
+        let next = self.bands.partition_point(|&start| start <= ranks).max(1);
+        Span::until(self.bands[next - 1].into(), self.bands.get(next).map(|&end| end.into()))
     }
 
     pub fn key(&self, Knob { file, collective, .. }: Knob, ranks: u32) -> Key {

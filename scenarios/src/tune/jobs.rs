@@ -135,10 +135,12 @@ impl Jobs {
             }
             let mut shapes = Vec::new();
             for other in BTreeSet::from_iter(other_ppn.iter().copied().chain([ppn])) {
-                shapes.extend(guard_counts(&blank, other, most, reach).into_iter().map(|nodes| (nodes, other)));
+                shapes
+                    .extend(guard_counts(&blank, other, most, reach).into_iter().map(|nodes| (nodes, other)));
             }
             let cores = machine.node.cores() / scenario.cores_per_rank.unwrap_or(1).max(1);
-            let fullest = if spread == Spread::AllNodes { cores.min(FEW_RANKS.max(2 * ppn)).max(ppn) } else { ppn };
+            let fullest =
+                if spread == Spread::AllNodes { cores.min(FEW_RANKS.max(2 * ppn)).max(ppn) } else { ppn };
             let bands = blank.bands().filter(|band| band.min > 1 && band.min <= u64::from(most * ppn));
             let others = BTreeSet::from_iter(bands.flat_map(|band| shapes_in(band, ppn)));
             let is_new = |&(nodes, other): &(u32, u32)| {
@@ -147,7 +149,9 @@ impl Jobs {
             shapes.extend(Vec::from_iter(others.into_iter().filter(is_new)));
             shapes.retain(|(nodes, other)| *other != ppn || !tuned.contains(nodes));
             // A job that the machine has no room for needs no check.
-            all.extend(shapes.into_iter().filter_map(|(nodes, other)| job(machine, nodes, other, Role::Guard).ok()));
+            all.extend(
+                shapes.into_iter().filter_map(|(nodes, other)| job(machine, nodes, other, Role::Guard).ok()),
+            );
         }
         Ok(Jobs { all, blank, unguarded: largest.map(|ranks| ranks + 1) })
     }
@@ -183,10 +187,13 @@ fn shapes_in(band: Span, ppn: u32) -> Vec<(u32, u32)> {
         let ends = (1..=4).flat_map(on_nodes).chain([1, ppn.isqrt()].into_iter().flat_map(filled_with));
         let low_ends = [ppn.div_ceil(2), 2 * ppn].map(|other| filled_with(other)[0]);
         // Some algorithms give way to others on an odd number of ranks.
-        let odd = [filled_with((ppn - 1) | 1)[0], on_nodes(3)[0]].map(|(nodes, other)| (nodes | 1, other | 1));
+        let odd =
+            [filled_with((ppn - 1) | 1)[0], on_nodes(3)[0]].map(|(nodes, other)| (nodes | 1, other | 1));
         ends.chain(low_ends).chain(odd).collect()
     };
-    shapes.retain(|&(nodes, other)| band.contains((nodes * other).into()) && (nodes <= FEW_RANKS || other > ppn));
+    shapes.retain(|&(nodes, other)| {
+        band.contains((nodes * other).into()) && (nodes <= FEW_RANKS || other > ppn)
+    });
     shapes
 }
 

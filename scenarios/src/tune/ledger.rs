@@ -11,7 +11,7 @@ use collsim_sim::rules::Span;
 use rayon::prelude::*;
 
 use super::bench::{Bench, Probe, Seen};
-use super::config::{CollectiveSet, Config};
+use super::config::{CollectiveSet, Config, Lookup};
 use super::jobs::Role;
 use super::ratio::Loaded;
 
@@ -88,7 +88,11 @@ impl Ledger<'_> {
     }
 
     pub fn rated(&self, config: &Config, probe: Probe, weight: f64, start: Seen) -> Result<Entry> {
-        let (seen, ratio) = self.bench.try_out(config, probe, &start, f64::INFINITY)?;
+        self.rated_with(Loaded { config, setup: &self.bench.load(config, probe.job)? }, probe, weight, start)
+    }
+
+    fn rated_with(&self, loaded: Loaded, probe: Probe, weight: f64, start: Seen) -> Result<Entry> {
+        let (seen, ratio) = self.bench.try_loaded(loaded, probe, &start, f64::INFINITY)?;
         Ok(Entry { weight, start, seen, ratio })
     }
 
@@ -116,10 +120,13 @@ impl Ledger<'_> {
             let reads = |ranks: u32| bands.iter().any(|band| band.contains(ranks.into()));
             reached != CollectiveSet::default() || self.bench.jobs[job].sizes().into_iter().any(reads)
         };
+        let is_answered_otherwise = |lookup: &Lookup| {
+            changed.contains(&config.key(lookup.knob, lookup.ranks))
+                && config.answer(lookup) != self.config.answer(lookup)
+        };
         let is_touched = |Entry { seen, .. }: &Entry| {
             seen.collectives.meets(reached)
-                || (seen.collectives.meets(ruled)
-                    && seen.lookups.iter().any(|lookup| config.answer(lookup) != self.config.answer(lookup)))
+                || (seen.collectives.meets(ruled) && seen.lookups.iter().any(is_answered_otherwise))
         };
         let mut jobs: Vec<usize> = (0..self.bench.jobs.len()).filter(may_be_touched).collect();
         jobs.sort_by_key(|&job| self.bench.jobs[job].ranks());
@@ -134,8 +141,7 @@ impl Ledger<'_> {
         let again = |&(probe, old): &(Probe, &Entry)| -> Result<Entry> {
             let setup = setups[probe.job].get_or_init(|| self.bench.load(&config, probe.job).map(Box::new));
             let loaded = Loaded { config: &config, setup: setup.as_ref().map_err(Clone::clone)? };
-            let (seen, ratio) = self.bench.try_loaded(loaded, probe, &old.start, f64::INFINITY)?;
-            Ok(Entry { weight: old.weight, start: old.start.clone(), seen, ratio })
+            self.rated_with(loaded, probe, old.weight, old.start.clone())
         };
         for batch in self.touched(&config).chunks(BATCH) {
             let rated: Vec<_> = batch.par_iter().map(again).collect::<Result<_>>()?;
