@@ -36,6 +36,9 @@ const FAR_SIZE: u64 = 64 << 20;
 /// Algorithms for a power of two of ranks take up to this much longer when they must fold others in.
 const FOLDING_IN: f64 = 2.0;
 
+/// Two calls can undo each other's remedies for ever, so one that loses more often than this only has rules taken back.
+const MOST_MENDS: u32 = 2;
+
 /// A call at the start and now.
 #[derive(Clone)]
 struct Sight {
@@ -79,6 +82,8 @@ impl Line {
 pub struct Guards {
     lines: Vec<Line>,
     checked: Config,
+    /// The prints of the calls that hardly gain and have had their try at being mended.
+    doubted: BTreeSet<u64>,
 }
 
 /// Each doubling from the least size to beyond the largest, with a size just above it, one just below
@@ -134,13 +139,18 @@ impl Guards {
         Ok(Guards {
             lines: lines.into_par_iter().map(line).collect::<Result<_>>()?,
             checked: ledger.config.cleared(),
+            doubted: BTreeSet::new(),
         })
     }
 
     /// The lines of the jobs that [`Ledger::of_small_jobs`] keeps.
     pub fn of_small_jobs(&self, jobs: &[Job]) -> Guards {
         let lines = self.lines.iter().filter(|line| jobs[line.probes[0].job].ranks() <= FEW_RANKS);
-        Guards { lines: lines.cloned().collect(), checked: self.checked.clone() }
+        Guards {
+            lines: lines.cloned().collect(),
+            checked: self.checked.clone(),
+            doubted: self.doubted.clone(),
+        }
     }
 
     /// Mends the rules until no call loses, or returns one whose loss is due to parameters. Small jobs come
@@ -149,6 +159,7 @@ impl Guards {
     pub fn enforce(&mut self, ledger: &mut Ledger, affordable: f64) -> Result<Option<Probe>> {
         let jobs = ledger.bench.jobs;
         let is_large = |line: &Line| jobs[line.probes[0].job].ranks() > FEW_RANKS;
+        let mut losses = BTreeMap::new();
         loop {
             let changed = self.checked.changed_blocks(&ledger.config);
             let reached = self.checked.changed_collectives(&ledger.config);
@@ -166,16 +177,33 @@ impl Guards {
                 ledger.watch_perturbed()?;
             }
             self.checked = ledger.config.clone();
-            let watched: Vec<Probe> = ledger.entries.keys().copied().collect();
-            for probe in watched {
-                if !ledger.mend(probe)? {
-                    return Ok(Some(probe));
-                }
+            if let Some(loser) = self.mend_all(ledger, &mut losses)? {
+                return Ok(Some(loser));
             }
-            if (self.checked == ledger.config && !only_small) || ledger.tuned_cost() >= affordable {
+            let is_settled = self.checked == ledger.config && !ledger.entries.values().any(Entry::is_loss);
+            if (is_settled && !only_small) || ledger.tuned_cost() >= affordable {
                 return Ok(None);
             }
         }
+    }
+
+    /// One pass over the watched calls. `losses` counts how often each has lost.
+    fn mend_all(&mut self, ledger: &mut Ledger, losses: &mut BTreeMap<Probe, u32>) -> Result<Option<Probe>> {
+        for probe in Vec::from_iter(ledger.entries.keys().copied()) {
+            let entry = &ledger.entries[&probe];
+            let may_mend = if entry.is_loss() {
+                *losses.entry(probe).and_modify(|count| *count += 1).or_insert(1) <= MOST_MENDS
+            } else {
+                ledger.is_doubtful(probe, entry) && self.doubted.insert(entry.seen.print)
+            };
+            if may_mend {
+                ledger.mend(probe)?;
+            }
+            if !ledger.withdraw_from(probe)? {
+                return Ok(Some(probe));
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -12,11 +12,8 @@ use super::ledger::{Entry, Ledger, Proposal};
 
 impl Ledger<'_> {
     /// Takes rules back from a call that loses or hardly gains, at the least cost to the others.
-    pub fn mend(&mut self, probe: Probe) -> Result<bool> {
+    pub fn mend(&mut self, probe: Probe) -> Result<()> {
         let entry = &self.entries[&probe];
-        if !entry.is_loss() && !self.is_doubtful(probe, entry) {
-            return Ok(true);
-        }
         let propose = |config: Config| {
             let mended = self.rated(&config, probe, entry.weight, entry.start.clone())?;
             let stake = self.cost(probe, entry) - self.cost(probe, &mended);
@@ -33,7 +30,12 @@ impl Ledger<'_> {
                 .line(&[probe], &[])?;
             self.adopt(&fields)?;
         }
-        // Without any of its rules a call is back where it started, unless parameters have changed it.
+        Ok(())
+    }
+
+    /// Takes back all the rules of a call for as long as it loses. Without them it is where it started, unless
+    /// parameters have changed it. Then this returns false.
+    pub fn withdraw_from(&mut self, probe: Probe) -> Result<bool> {
         while self.entries[&probe].is_loss() {
             let mut config = self.config.clone();
             self.entries[&probe].seen.lookups.iter().for_each(|lookup| config.set_cell(lookup, None));
