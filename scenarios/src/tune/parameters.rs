@@ -50,15 +50,33 @@ impl Ledger<'_> {
         tuned.map(|(&probe, _)| probe).collect()
     }
 
-    /// The group's best values, found one axis at a time on a sample of calls, if they beat the margin.
-    pub fn best_parameters(&self, group: &Group) -> Result<Option<Config>> {
+    /// Every third size, on the jobs that are quick to simulate.
+    fn sample(&self, group: &Group) -> Vec<Probe> {
         let mut sample = self.tuned_probes(group);
         let smallest = sample.first().map(|probe| probe.job);
         sample.retain(|probe| {
             Some(probe.job) == smallest || self.bench.jobs[probe.job].ranks() <= 4 * FEW_RANKS
         });
         let lines = sample.chunk_by(|a, b| (a.job, a.operation) == (b.job, b.operation));
-        let sample: Vec<Probe> = lines.flat_map(|line| line.iter().rev().step_by(3)).copied().collect();
+        lines.flat_map(|line| line.iter().rev().step_by(3)).copied().collect()
+    }
+
+    fn noticeable_gain(&self) -> f64 {
+        self.margin.ln().max(0.01)
+    }
+
+    /// Where other jobs must be guarded against it, a parameter has to gain the margin on average.
+    fn needed_gain(&self, sample: &[Probe]) -> f64 {
+        self.noticeable_gain()
+            * match self.bench.jobs.iter().any(|job| job.role == Role::Guard) {
+                true => sample.iter().map(|probe| self.entries[probe].weight).sum(),
+                false => sample.chunk_by(|a, b| a.job == b.job).count() as f64,
+            }
+    }
+
+    /// The group's best values, found one axis at a time on a sample of calls, if they beat the margin.
+    pub fn best_parameters(&self, group: &Group) -> Result<Option<Config>> {
+        let sample = self.sample(group);
         let by_job: Vec<&[Probe]> = sample.chunk_by(|a, b| a.job == b.job).collect();
         let costs = |config: &Config| {
             by_job.iter().map(|probes| self.best_cost(config, probes)).collect::<Result<Vec<_>>>()
@@ -67,7 +85,6 @@ impl Ledger<'_> {
         let mut best = self.config.clone();
         best.parameters.extend(group.given.iter().cloned());
         let (before, mut held) = (costs(&self.config)?, costs(&best)?);
-        let noticeable = self.margin.ln().max(0.01);
         for axis in &group.axes {
             let base = best.clone();
             'values: for values in axis {
@@ -85,18 +102,31 @@ impl Ledger<'_> {
                         continue 'values;
                     }
                 }
-                if found.iter().sum::<f64>() + noticeable < held.iter().sum() {
+                if found.iter().sum::<f64>() + self.noticeable_gain() < held.iter().sum() {
                     (best, held) = (config, found);
                 }
             }
         }
         let gain = before.iter().sum::<f64>() - held.iter().sum::<f64>();
-        // Where other jobs must be guarded against it, a parameter has to gain the margin on average.
-        let needed = match self.bench.jobs.iter().any(|job| job.role == Role::Guard) {
-            true => sample.iter().map(|probe| self.entries[probe].weight).sum(),
-            false => by_job.len() as f64,
-        };
-        Ok((gain > noticeable * needed || !group.given.is_empty()).then_some(best))
+        Ok((gain > self.needed_gain(&sample) || !group.given.is_empty()).then_some(best))
+    }
+
+    /// The parameters of `refused` without one that is to blame for the loss of `loser`, if the rest still gain.
+    pub fn without_culprit(&self, refused: &Config, group: &Group, loser: Probe) -> Result<Option<Config>> {
+        let (sample, start) = (self.sample(group), self.bench.look(self.bench.start, loser)?);
+        let (mut best, mut least) =
+            (None, self.best_cost(&self.config, &sample)? - self.needed_gain(&sample));
+        for name in refused.parameters.keys().filter(|name| !self.config.parameters.contains_key(*name)) {
+            let mut config = refused.clone();
+            config.parameters.remove(name);
+            if !self.rated(&config, loser, 0.0, start.clone())?.is_loss() {
+                let cost = self.best_cost(&config, &sample)?;
+                if cost < least {
+                    (best, least) = (Some(config), cost);
+                }
+            }
+        }
+        Ok(best)
     }
 
     /// Why the parameters of this ledger are not written, although they gain on those of `kept`.

@@ -31,7 +31,7 @@ pub struct Search<'s> {
 enum Verdict<'s> {
     Gains(Box<(Ledger<'s>, Guards)>),
     NoGain,
-    Slows(Diagnostic),
+    Slows(Probe, Diagnostic),
 }
 
 /// Takes the parameters of `config`, and mends the rules around them.
@@ -45,10 +45,33 @@ fn try_parameters<'s>(
     trial.change_parameters(config.clone(), group)?;
     let loser = if trial.tuned_cost() < cost { guards.enforce(&mut trial, cost)? } else { None };
     Ok(match loser {
-        Some(loser) => Verdict::Slows(trial.refusal(ledger, loser)),
+        Some(loser) => Verdict::Slows(loser, trial.refusal(ledger, loser)),
         None if trial.tuned_cost() < cost => Verdict::Gains(Box::new((trial, guards))),
         None => Verdict::NoGain,
     })
+}
+
+/// Tries the parameters of `config`, and then fewer of them for as long as one is to blame for a loss.
+fn judge_parameters<'s>(
+    ledger: &Ledger<'s>,
+    guards: &Guards,
+    config: &Config,
+    group: &Group,
+) -> Result<Verdict<'s>> {
+    // Most parameters fail on a small job, which is quick to find.
+    let small = (ledger.of_small_jobs(), guards.of_small_jobs(ledger.bench.jobs));
+    let verdict = match try_parameters(&small.0, &small.1, config, group)? {
+        slows @ Verdict::Slows(..) => slows,
+        _ => try_parameters(ledger, guards, config, group)?,
+    };
+    if let Verdict::Slows(loser, _) = verdict
+        && group.given.is_empty()
+        && let Some(fewer) = ledger.without_culprit(config, group, loser)?
+        && let gains @ Verdict::Gains(_) = judge_parameters(ledger, guards, &fewer, group)?
+    {
+        return Ok(gains);
+    }
+    Ok(verdict)
 }
 
 impl<'s> Search<'s> {
@@ -108,19 +131,13 @@ impl<'s> Search<'s> {
         let mut notes = Vec::new();
         for group in bench.space.groups() {
             let Some(config) = ledger.best_parameters(&group)? else { continue };
-            // Most parameters fail on a small job, which is quick to find.
-            let small = (ledger.of_small_jobs(), guards.of_small_jobs(bench.jobs));
-            let verdict = match try_parameters(&small.0, &small.1, &config, &group)? {
-                Verdict::Slows(note) => Verdict::Slows(note),
-                _ => try_parameters(&ledger, &guards, &config, &group)?,
-            };
-            match (verdict, bench.space.salvage(&config)) {
+            match (judge_parameters(&ledger, &guards, &config, &group)?, bench.space.salvage(&config)) {
                 (Verdict::Gains(trial), _) => (ledger, guards) = *trial,
                 (_, Some((parameters, note))) => {
                     ledger.config.parameters = parameters;
                     notes.push(note);
                 }
-                (Verdict::Slows(note), None) => notes.push(note),
+                (Verdict::Slows(_, note), None) => notes.push(note),
                 (Verdict::NoGain, None) => {}
             }
         }
