@@ -244,7 +244,7 @@ impl LibraryFlags {
             inherited.map(|(name, value)| (name.display().to_string(), value.display().to_string()));
         Scenario {
             library: self.library.clone(),
-            mca: self.mca.chunks_exact(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect(),
+            mca: self.mca.as_chunks().0.iter().map(|[name, value]| (name.clone(), value.clone())).collect(),
             mca_files: self.mca_file.clone(),
             env: inherited.filter(|(name, _)| counts(name)).chain(self.env.iter().cloned()).collect(),
             env_files: self.env_file.clone(),

@@ -95,7 +95,7 @@ impl SiteFlags {
             options(&[("time", Some(self.time)), ("account", self.account), ("partition", self.partition)]);
         let is_this_program =
             self.container.is_none() && !matches!(program, Program::Osu | Program::NcclTests);
-        let own_folder = || Some(std::env::current_exe().ok()?.parent()?.into()).filter(|_| is_this_program);
+        let own_folder = || is_this_program.then_some(std::env::current_exe().ok()?.parent()?.into());
         Site {
             sbatch: [sbatch, self.sbatch].concat(),
             srun: [options(&[("uenv", self.uenv), ("view", self.view)]), self.srun].concat(),

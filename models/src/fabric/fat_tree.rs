@@ -113,7 +113,7 @@ impl Router for TreeRouter {
     fn route(&self, from: Port, to: Port, hops: &mut Vec<Hop>) -> Time {
         let Some(leaves) = self.levels.first() else { return self.cabling.latency * 2 };
         let selector = self.cabling.selector(from, to, leaves.nodes_per_subtree, leaves.rails);
-        let mut descent = SmallVec::<[Hop; MAX_TIERS]>::new();
+        let mut descent = SmallVec::<Hop, MAX_TIERS>::new();
         for level in &self.levels {
             let [source, destination] =
                 [from, to].map(|port| self.cabling.leaf(port, level.nodes_per_subtree, level.rails));

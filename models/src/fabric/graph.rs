@@ -57,7 +57,7 @@ pub struct Layout<'g> {
     /// The nodes by name, numbered in the order in which they first appear.
     pub hosts: Vec<String>,
     /// The switches of each node.
-    pub leaves: Vec<SmallVec<[u32; 4]>>,
+    pub leaves: Vec<SmallVec<u32, 4>>,
 }
 
 fn expand(list: &str, key: &'static str) -> Result<Vec<String>, Invalid> {

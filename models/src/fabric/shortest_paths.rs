@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::OnceLock;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Cabling, Hop, Port, Routing};
 use crate::Time;
@@ -96,7 +96,7 @@ impl Network {
     }
 
     /// The bundles that lead one step nearer.
-    fn onward(&self, switch: u32, distances: &[u16]) -> SmallVec<[&Bundle; 64]> {
+    fn onward(&self, switch: u32, distances: &[u16]) -> SmallVec<&Bundle, 64> {
         let here = distances[switch as usize];
         self.bundles[switch as usize].iter().filter(|bundle| distances[bundle.to as usize] < here).collect()
     }
@@ -123,8 +123,8 @@ impl Network {
 
     /// Every switch splits what reaches it in proportion to the rates of the onward links.
     fn all_paths(&self, start: u32, distances: &[u16], hops: &mut Vec<Hop>) -> Time {
-        type Front = SmallVec<[(u32, f64, Time); 64]>;
-        let mut front: Front = smallvec![(start, 1.0, Time::ZERO)];
+        type Front = SmallVec<(u32, f64, Time), 64>;
+        let mut front: Front = SmallVec::from([(start, 1.0, Time::ZERO)]);
         for _ in 0..distances[start as usize] {
             let mut next = Front::new();
             for &(switch, share, latency) in &front {

@@ -74,7 +74,7 @@ struct Leg {
 }
 
 impl TorusRouter {
-    fn legs(&self, from: u32, to: u32) -> SmallVec<[Leg; MAX_DIMENSIONS]> {
+    fn legs(&self, from: u32, to: u32) -> SmallVec<Leg, MAX_DIMENSIONS> {
         let (mut legs, mut stride) = (SmallVec::new(), 1);
         for (dimension, &size) in (0..).zip(&self.shape.dimensions) {
             let (from, to) = (from / stride % size, to / stride % size);

@@ -204,8 +204,8 @@ fn links(gpus: &[Row]) -> Links {
     const MOST_LINKS: usize = 18;
     let mut links = Links { gpus: gpus.len(), ..Links::default() };
     for (a, row) in gpus.iter().enumerate() {
-        for b in a + 1..gpus.len() {
-            if let Connection::NvLinks(count) = row.cells[b] {
+        for (b, cell) in row.cells.iter().enumerate().take(gpus.len()).skip(a + 1) {
+            if let Connection::NvLinks(count) = *cell {
                 links.pairs.push((a as u32, b as u32, count));
             }
         }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::comm::{Buf, Call, Comm, Rank, Request, Scratch};
 
-pub(super) type Requests = SmallVec<[Request; 4]>;
+pub(super) type Requests = SmallVec<Request, 4>;
 
 /// What becomes of a block without elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,7 +17,7 @@ struct Allocation {
     space: Space,
     bytes: u64,
     /// Disjoint.
-    written: SmallVec<[Range<u64>; 1]>,
+    written: SmallVec<Range<u64>, 1>,
     /// The written bytes whose faults have been charged.
     charged: u64,
 }

@@ -2,7 +2,7 @@
 
 use collsim_models::Time;
 use collsim_models::costs::{Costs, Delivery, Hop, Path, PathKey, Terms, Transfer};
-use rand::Rng;
+use rand::RngExt;
 use rand::rngs::SmallRng;
 
 use super::flows::Tariff;

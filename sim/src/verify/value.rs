@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 /// Ranks in the order in which they were combined, as runs of consecutive ranks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ranks(SmallVec<[Range<Rank>; 2]>);
+pub struct Ranks(SmallVec<Range<Rank>, 2>);
 
 impl Ranks {
     pub fn range(ranks: Range<Rank>) -> Ranks {

@@ -10,7 +10,7 @@ use collsim_sim::rules::tuned::algorithm_names;
 use proptest::prelude::*;
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use strum::VariantArray;
 
 use crate::{mca, verdict};

@@ -157,7 +157,7 @@ pub(super) struct Block<'k, 'a> {
     /// Messages that fit the buffer of one connection.
     pub depth: u8,
     /// Sends that hold a slot, oldest first.
-    open: SmallVec<[Request; SLOTS as usize]>,
+    open: SmallVec<Request, { SLOTS as usize }>,
 }
 
 impl<'a> Block<'_, 'a> {

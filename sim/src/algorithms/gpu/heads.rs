@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use collsim_models::{Carrier, Rank, Store};
-use smallvec::smallvec;
+use smallvec::SmallVec;
 
 use super::block::{Block, Kernel, Link, Stream, Tuning, store_within_step};
 use super::laps::{Chunks, Laps};
@@ -127,7 +127,14 @@ pub fn channel<'k>(
     match branch.parent {
         None => strands.push(rise(block(), given, sources, targets, true, team.store(reduces, spreads))),
         Some(parent) => {
-            strands.push(rise(block(), given, sources, smallvec![parent], false, team.store(reduces, false)));
+            strands.push(rise(
+                block(),
+                given,
+                sources,
+                SmallVec::from([parent]),
+                false,
+                team.store(reduces, false),
+            ));
             strands.push(fall(block(), due, parent, targets, team.store(false, spreads)));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use smallvec::smallvec;
+use smallvec::SmallVec;
 
 use super::block::{Kernel, Link, Tuning, store_within_step};
 use super::tree::{Links, fall, rise};
@@ -25,7 +25,7 @@ pub fn send<'k>(kernel: &'k Kernel<'_>, part: Part, groups: u8) -> Task<'k> {
         kernel.block(part.channel, part.tuning, groups),
         chunks,
         Links::new(),
-        smallvec![part.link],
+        SmallVec::from([part.link]),
         false,
         None,
     )

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use collsim_models::{GpuProtocol, Store};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::block::{Block, Kernel, Link, Tuning, store_for};
 use super::laps::Chunks;
 use crate::comm::{Task, Work};
 
-pub type Links = SmallVec<[Link; 3]>;
+pub type Links = SmallVec<Link, 3>;
 
 /// A rank's place in a tree.
 #[derive(Clone, Debug, Default)]
@@ -77,7 +77,7 @@ pub fn allreduce<'k>(
     let strands = match parent {
         None => [Some(rise(block(1), chunks, children.clone(), children, true, None)), None],
         Some(parent) => [
-            Some(rise(block(2), chunks.clone(), children.clone(), smallvec![parent], false, None)),
+            Some(rise(block(2), chunks.clone(), children.clone(), SmallVec::from([parent]), false, None)),
             Some(fall(
                 block(if tuning.protocol == GpuProtocol::Simple { 2 } else { 3 }),
                 chunks,

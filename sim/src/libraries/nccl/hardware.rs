@@ -4,7 +4,7 @@
 
 use collsim_models::Rate;
 use collsim_models::machine::{Attachment, Cpu, Node, Wiring};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::rules::nccl::{Number, PathClass, Variables};
 
@@ -29,7 +29,7 @@ pub enum Wire {
 #[derive(Clone, Debug)]
 pub struct Route {
     pub class: PathClass,
-    pub wires: SmallVec<[Wire; 6]>,
+    pub wires: SmallVec<Wire, 6>,
     /// What a byte costs on the PCIe links.
     pub overhead: f64,
 }
@@ -192,7 +192,7 @@ impl<'a> Hardware<'a> {
         [from, to]: [Attachment; 2],
         through_host: bool,
     ) -> Route {
-        let mut route = Route { class: PathClass::Pix, wires: smallvec![first, last], overhead: 1.0 };
+        let mut route = Route { class: PathClass::Pix, wires: SmallVec::from([first, last]), overhead: 1.0 };
         if through_host || from.switch.is_none() || from.switch != to.switch {
             let uplink =
                 |switch: Option<u32>, up| Some(Wire::PcieSwitch(Device { host, index: switch? as u8 }, up));
@@ -213,13 +213,13 @@ impl<'a> Hardware<'a> {
         let over = |class, wires| Route { class, wires, overhead: 1.0 };
         let relay = || self.node.nvlink_relay(a.index.into(), b.index.into()).map(|via| via as u8);
         if self.has_nvswitch() {
-            over(PathClass::Nvl, smallvec![Wire::NvSwitch(a, true), Wire::NvSwitch(b, false)])
+            over(PathClass::Nvl, SmallVec::from([Wire::NvSwitch(a, true), Wire::NvSwitch(b, false)]))
         } else if level >= PathClass::Nvl && self.capacity(links(a.index, b.index)) > 0.0 {
-            over(PathClass::Nvl, smallvec![links(a.index, b.index)])
+            over(PathClass::Nvl, SmallVec::from([links(a.index, b.index)]))
         } else if level >= PathClass::Nvb
             && let Some(via) = relay()
         {
-            over(PathClass::Nvb, smallvec![links(a.index, via), links(via, b.index)])
+            over(PathClass::Nvb, SmallVec::from([links(a.index, via), links(via, b.index)]))
         } else {
             let (ends, places) =
                 ([Wire::Gpu(a, true), Wire::Gpu(b, false)], [from, to].map(|gpu| self.gpu_place(gpu)));

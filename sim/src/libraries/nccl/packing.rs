@@ -212,7 +212,7 @@ impl Packer<'_> {
                     && (pattern == Pattern::Ring || hardware.nics_beside(first).contains(&nic))
             };
             for nic in hardware.nics_beside(gpu).filter(is_open) {
-                let ends = Ends { nics: [entry, nic], first, other: Some(gpu).filter(|_| gpus > 1) };
+                let ends = Ends { nics: [entry, nic], first, other: (gpus > 1).then_some(gpu) };
                 exits.push(((hardware.way_out(gpu, nic).class, nic != entry), ends));
             }
         }
@@ -223,7 +223,7 @@ impl Packer<'_> {
 
     fn claim_exit(&mut self, Ends { nics: [_, nic], first, other }: Ends) -> bool {
         let Constraints { pattern, inter, inter_class, .. } = self.constraints;
-        let leavers = [Some(first).filter(|_| pattern != Pattern::Ring || other.is_none()), other];
+        let leavers = [(pattern != Pattern::Ring || other.is_none()).then_some(first), other];
         let share = inter / leavers.iter().flatten().count() as f64;
         leavers
             .into_iter()

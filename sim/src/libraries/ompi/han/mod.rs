@@ -205,8 +205,8 @@ impl<'h> Han<'h> {
         let segment_bytes = choices.segment_bytes.as_ref().filter(|_| algorithm == Algorithm::Intra);
         let reason = || {
             let parts = [
-                Some(ground.to_string())
-                    .filter(|_| !matches!(ground, Ground::Parameter(setting) if !setting.is_set())),
+                (!matches!(ground, Ground::Parameter(setting) if !setting.is_set()))
+                    .then(|| ground.to_string()),
                 asked.1.map(ToString::to_string),
                 simple.map(ToString::to_string),
                 segment_bytes.map(ToString::to_string),
