@@ -111,10 +111,7 @@ impl Engine {
             self.streams.append((destination, source), number, true, matched);
         } else {
             let is_expected = side == Side::Receive && self.streams.has_received[destination as usize];
-            let backlogs = &self.streams.backlogs;
-            let request =
-                if side == Side::Send { backlogs.wait(nic_of(cluster, source), matched) } else { Time::ZERO };
-            let wait = request + backlogs.wait(nic_of(cluster, destination), matched + request);
+            let wait = self.streams.backlogs.delay(cluster, message, side, matched);
             message.ready += wait;
             let written = wait + if is_expected { message.expected } else { ready };
             self.write_data(number, written);
@@ -181,6 +178,18 @@ impl Backlogs {
             *busy = written..written;
         }
         *busy = busy.start.min(written)..busy.end + Time::of_bytes(bytes, self.ps_per_byte);
+    }
+
+    /// How much later the data of a message starts that the posting of `side` has matched.
+    fn delay(&self, cluster: &Cluster, message: &Message, side: Side, matched: Time) -> Time {
+        // A short synchronous send has its data in the request.
+        if message.bytes < cluster.machine().mpi.network.eager_limit.0 {
+            return Time::ZERO;
+        }
+        let Envelope { source, destination, .. } = message.envelope;
+        let request =
+            if side == Side::Send { self.wait(nic_of(cluster, source), matched) } else { Time::ZERO };
+        request + self.wait(nic_of(cluster, destination), matched + request)
     }
 
     /// For a packet that is sent at `time`.

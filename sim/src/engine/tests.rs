@@ -338,6 +338,20 @@ fn a_handshake_waits_for_the_backlog_of_a_nic_that_sends_to_others() {
 }
 
 #[test]
+fn a_short_synchronous_send_does_not_wait_for_a_backlog() {
+    let late_request = async |comm: &Comm<'_>, call: &Call<'_>| match comm.rank() {
+        0 => {
+            comm.compute(Time::from_ns(20_000)).await;
+            comm.wait(comm.isend_as(SendMode::Synchronous, 1, call.send.slice(0..50))).await;
+        }
+        1 => comm.wait_all([comm.isend(2, call.send), comm.irecv(0, call.recv.slice(0..50))]).await,
+        _ => comm.recv(1, call.recv).await,
+    };
+    let machine = over_tcp("queued_replies: true, backlog: 10000");
+    assert_eq!(ends_ns(&machine, 3, 1, 50_000, late_request).unwrap()[0], 20_000.0 + 6050.0);
+}
+
+#[test]
 fn a_reply_does_not_wait_for_data_to_others() {
     let shifts = async |comm: &Comm<'_>, call: &Call<'_>| {
         for _ in 0..2 {
