@@ -100,6 +100,28 @@ fn a_fit_finds_the_speed_of_an_ethernet_and_the_effects_of_tcp() {
 }
 
 #[test]
+fn a_fit_finds_a_backlog_from_the_steps_of_a_ring() {
+    let backlog = |waiting: u64| {
+        let ring =
+            r#"(library: "generic", nodes: 4, ppn: 1, benchmark: "nccl-tests", collective: "sendrecv")"#;
+        let step =
+            |size: u64| Sample { size: Bytes(size), time: Time::from_us((size + waiting) as f64 / 20.0) };
+        let samples = [256 << 10, 512 << 10, 1 << 20].map(step).into();
+        let mut series = Vec::from(slow_ethernet(0, 2));
+        series.push(Series { scenario: Scenario::from_ron(ring).unwrap(), samples, ..pingpong(1.0, 1.0) });
+        let options =
+            FitOptions { name: "fitted".into(), budget: DEFAULT_BUDGET, rounds: 1, fixed: Vec::new() };
+        let start = Machine::from_ron(r#"(base: "ethernet")"#).unwrap();
+        let fit = calibrate(start.clone(), &series, &options, &Effort::default()).unwrap();
+        let values = fit.estimates.iter().map(|estimate| (&*estimate.key, &*estimate.value));
+        start.with_values(values).unwrap().mpi.tcp.unwrap().backlog.0
+    };
+    assert_eq!(backlog(0), 0);
+    // A step waits for the queue at most twice, with its request and with the reply.
+    assert!((64 << 10..=256 << 10).contains(&backlog(128 << 10)));
+}
+
+#[test]
 fn pairs_share_their_nic() {
     let predict = |benchmark: &str, collective: &str| {
         let text = format!(

@@ -10,6 +10,7 @@ use super::flows::{Flows, Tariff};
 use super::queue::EventQueue;
 use super::*;
 use crate::Collective;
+use crate::comm::SendMode;
 use crate::comm::{Call, CallSpec, Only};
 
 /// One byte takes a nanosecond on a NIC, and a path between nodes 2 us.
@@ -318,18 +319,18 @@ fn a_reply_waits_behind_the_data_to_its_peer() {
 
 #[test]
 fn a_handshake_waits_for_the_backlog_of_a_nic_that_sends_to_others() {
-    // Rank 1 sends to rank 2 from 6 us to 56 us. Rank 0 asks it at 20 us, and its request is there at 22 us.
+    // Rank 1 sends to rank 0 from 6 us to 56 us. Rank 2 asks it at 20 us, and its request is there at 22 us.
     let late_request = async |comm: &Comm<'_>, call: &Call<'_>| match comm.rank() {
-        0 => {
+        2 => {
             comm.compute(Time::from_ns(20_000)).await;
             comm.send(1, call.send).await;
         }
-        1 => comm.wait_all([comm.isend(2, call.send), comm.irecv(0, call.recv)]).await,
+        1 => comm.wait_all([comm.isend(0, call.send), comm.irecv(2, call.recv)]).await,
         _ => comm.recv(1, call.recv).await,
     };
     let end = |backlog: u32| {
         let machine = over_tcp(&format!("queued_replies: true, backlog: {backlog}"));
-        ends_ns(&machine, 3, 1, 50_000, late_request).unwrap()[0]
+        ends_ns(&machine, 3, 1, 50_000, late_request).unwrap()[2]
     };
     assert_eq!(end(0), 20_000.0 + 56_000.0);
     assert_eq!(end(10_000), 20_000.0 + 56_000.0 + 10_000.0);
@@ -340,15 +341,15 @@ fn a_handshake_waits_for_the_backlog_of_a_nic_that_sends_to_others() {
 #[test]
 fn a_short_synchronous_send_does_not_wait_for_a_backlog() {
     let late_request = async |comm: &Comm<'_>, call: &Call<'_>| match comm.rank() {
-        0 => {
+        2 => {
             comm.compute(Time::from_ns(20_000)).await;
             comm.wait(comm.isend_as(SendMode::Synchronous, 1, call.send.slice(0..50))).await;
         }
-        1 => comm.wait_all([comm.isend(2, call.send), comm.irecv(0, call.recv.slice(0..50))]).await,
+        1 => comm.wait_all([comm.isend(0, call.send), comm.irecv(2, call.recv.slice(0..50))]).await,
         _ => comm.recv(1, call.recv).await,
     };
     let machine = over_tcp("queued_replies: true, backlog: 10000");
-    assert_eq!(ends_ns(&machine, 3, 1, 50_000, late_request).unwrap()[0], 20_000.0 + 6050.0);
+    assert_eq!(ends_ns(&machine, 3, 1, 50_000, late_request).unwrap()[2], 20_000.0 + 6050.0);
 }
 
 #[test]
