@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::LazyLock;
 
 const RULES: &str = "\
 # collective,minBytes,maxBytes,algorithm,protocol,channels,nNodes,nRanks
@@ -14,6 +15,15 @@ allgather,0,18446744073709551615,pat,simple,0,-1,-1
 broadcast,0,99,ring,ll,4,-1,-1,-1,1
 ";
 
+/// Cargo tells a test nothing about its package's shared library, but says where it lies if asked for this test again.
+static PLUGIN: LazyLock<String> = LazyLock::new(|| {
+    let build = "test --locked --offline --workspace --test abi --no-run --message-format json";
+    let output = Command::new(env!("CARGO")).args(build.split(' ')).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let messages = String::from_utf8(output.stdout).unwrap();
+    messages.split('"').find(|text| text.ends_with("/libcollsim_tuner.so")).unwrap().into()
+});
+
 /// What the host prints for `calls` on 32 ranks of 4 nodes.
 fn host(rules: Option<&str>, version: &str, calls: &str) -> Vec<String> {
     let folder = tempfile::tempdir().unwrap();
@@ -21,10 +31,9 @@ fn host(rules: Option<&str>, version: &str, calls: &str) -> Vec<String> {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/host.c");
     assert!(Command::new("cc").args([source, "-ldl", "-o"]).arg(&host).status().unwrap().success());
     rules.inspect(|rules| fs::write(&file, rules).unwrap());
-    let plugin = std::env::current_exe().unwrap().with_file_name("libcollsim_tuner.so");
     let mut command = Command::new(host);
     command
-        .arg(plugin)
+        .arg(&*PLUGIN)
         .args([version, "32", "4"])
         .args(calls.split_whitespace())
         .env("NCCL_TUNER_CONFIG_FILE", file);
