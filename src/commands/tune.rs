@@ -35,9 +35,9 @@ pub struct Tune {
     /// Also tune gather and scatter by size, which hangs a program that passes 0 for a send count that MPI ignores
     #[arg(long)]
     full_counts: bool,
-    /// The least gain, in percent, for which a default is changed
-    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = clap::value_parser!(u16).range(..=1000))]
-    margin: u16,
+    /// The least gain, in percent, for which a default is changed [default: 5, or 10 where TCP's replies queue]
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u16).range(..=1000))]
+    margin: Option<u16>,
     /// An application's calls, by which to weigh: CSV with the columns collective, bytes and calls
     #[arg(long, value_name = "FILE")]
     mix: Option<PathBuf>,
@@ -77,7 +77,7 @@ impl Tune {
         let options = Options {
             commutative_only: self.commutative_only,
             full_counts: self.full_counts,
-            margin: f64::from(self.margin) / 100.0,
+            margin: self.margin.map(|percent| f64::from(percent) / 100.0),
             thorough: self.thorough,
             work_limit: self.work_limit,
             other_ppn: self.guard_ppn.map_or(Vec::new(), |List(ppn)| ppn),

@@ -53,6 +53,9 @@ const DEFAULT_SIZES: &str = "8:1G";
 const MAX_SIZE: Bytes = Bytes(64 << 30);
 const MAX_JOBS: usize = 64;
 const MAX_RANKS: u32 = 1 << 16;
+const MARGIN: f64 = 0.05;
+/// Congestion control is not modelled, and has turned a predicted gain of 5% into a loss of 10%.
+const MARGIN_OVER_TCP: f64 = 0.1;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -61,8 +64,9 @@ pub struct Options {
     /// Allows rules that are right only if every rank passes a gather's or scatter's send count, even where MPI
     /// ignores it.
     pub full_counts: bool,
-    /// The least gain for which the starting configuration is changed: 0.05 for 5%.
-    pub margin: f64,
+    /// The least gain for which the starting configuration is changed: 0.05 for 5%. By default it goes by
+    /// how far the model can be trusted on the machine.
+    pub margin: Option<f64>,
     /// Tries every value of every knob on every call.
     pub thorough: bool,
     /// The most messages of one simulation, once its loops are shortened.
@@ -294,6 +298,8 @@ impl Tuner {
             &shard.map_or_else(|| self.operations.clone(), |shard| shard.share(self.operations.clone()));
         let (sizes, mix, unguarded) = (&self.sizes, &self.mix, self.jobs.unguarded);
         let search = Search { bench: &bench, operations, sizes, mix, unguarded };
+        let is_congested = self.jobs.all[0].cluster.machine().mpi.queues_replies();
+        let margin = margin.unwrap_or(if is_congested { MARGIN_OVER_TCP } else { MARGIN });
         let (ledger, notes) = search.run(1.0 + margin)?;
         warnings.extend(notes);
         if shard.is_some() {
