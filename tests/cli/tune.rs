@@ -148,6 +148,21 @@ fn a_parameter_that_slows_other_jobs_is_named_and_not_written() {
 }
 
 #[test]
+fn a_parameter_that_is_to_blame_for_a_loss_does_not_take_the_others_with_it() {
+    let folder = Folder::with(&[("m.ron", r#"(base: "abci-v", nodes: 8)"#)]);
+    let job = "--machine m.ron --ppn 4 --collective bcast";
+    let parameters = |flags: &str| {
+        folder.output(&format!("tune {job} --nodes 4,6 --sizes 4M {flags} --out out"));
+        folder.read("out/env.sh").lines().filter(|line| line.contains("_bcast_")).count()
+    };
+    let (all, safe) = (parameters("--these-jobs-only"), parameters("--guard-ppn 4"));
+    assert!((1..all).contains(&safe), "{safe} of {all}");
+    let calls = format!("{job} --nodes 2,3,5,8 --sizes 8:16M");
+    let after = times(&folder, &format!("{calls} --env-file out/env.sh"));
+    assert!(times(&folder, &calls).iter().zip(after).all(|(before, after)| after < 1.05 * before));
+}
+
+#[test]
 fn calls_that_a_chain_of_nodes_would_slow_are_led_round_it() {
     let slow_tcp = r#"(
         base: "ethernet", node: (nic: (rate: "24 MB/s")),
@@ -254,6 +269,20 @@ fn a_starting_file_keeps_its_other_rules_and_is_not_overwritten() {
     assert_eq!(after[0]["algorithm"], "tuned double_ring");
     assert_ne!(after[1]["algorithm"], "tuned ring");
     assert!(folder.error(&format!("{tune} --env-file out/env.sh")).contains("never overwritten"));
+}
+
+#[test]
+fn a_starting_rule_that_hands_reduce_to_adapt_needs_commutative_operations() {
+    let folder = folder();
+    folder.write("han.conf", "1\nreduce 1\nglobal_communicator 1\n1 1\n0 adapt\n");
+    let check = folder.run("rules check han.conf --library ompi-6.0");
+    assert!((check.stdout + &check.stderr).contains("crashes on a non-commutative operation"));
+    let keeps_it = |flags: &str| {
+        let calls = "--library ompi-6.0 --nodes 2 --collective bcast --sizes 1K --these-jobs-only";
+        let run = folder.run(&format!("tune {JOB} {calls} --han-rules han.conf {flags} --out out"));
+        (folder.read("out/han-rules.conf").contains("0 adapt"), run.stderr.contains("line 5 of the HAN file"))
+    };
+    assert_eq!((keeps_it(""), keeps_it("--commutative-only")), ((false, true), (true, false)));
 }
 
 #[test]

@@ -141,8 +141,9 @@ impl OpenMpi {
             false => &[Algorithm::Default],
         };
         // Before 6.0 adapt would have to outrank libnbc, and so take the application's non-blocking calls.
-        let adapt =
-            (self.release.major >= 6 && matches!(collective, Bcast | Reduce)).then_some(Component::Adapt);
+        // As the lowest component, it has none to pass a non-commutative operation on to.
+        let suits_adapt = collective == Bcast || (collective == Reduce && self.commutative_only);
+        let adapt = (self.release.major >= 6 && suits_adapt).then_some(Component::Adapt);
         let others = [self.flat(collective)]
             .into_iter()
             .chain(adapt)

@@ -15,6 +15,13 @@ use super::ompi::{Han, OpenMpi};
 type Purpose<'p> = &'p dyn Fn(Key, Span) -> String;
 
 const KEPT: &str = "kept from the starting file";
+const NEEDS_COMMUTATIVITY: &str = "it needs commutative operations; --commutative-only keeps it";
+
+fn left_out(line: usize, file: &str) -> Diagnostic {
+    Diagnostic::warning(format!(
+        "the rule on line {line} of the {file} file is left out, also from the times to beat"
+    ))
+}
 
 /// Where the bands that have rules start and end.
 fn band_edges(config: &Config, file: File, collective: Collective) -> BTreeSet<u64> {
@@ -35,8 +42,31 @@ fn found(config: &Config, file: File, collective: Collective, ranks: u64) -> Vec
 }
 
 impl OpenMpi {
-    /// Gives the fixed decision back the calls for which a starting rule may hang or compute a wrong result.
+    /// Gives the library's own decision back the calls for which a starting rule may fail or compute a wrong result.
     pub fn drop_unsafe_rules(&mut self) -> Vec<Diagnostic> {
+        [self.drop_unsafe_han_rules(), self.drop_unsafe_tuned_rules()].concat()
+    }
+
+    fn drop_unsafe_han_rules(&mut self) -> Vec<Diagnostic> {
+        if self.release.major < 6 || self.commutative_only {
+            return Vec::new();
+        }
+        let of_reduce = self
+            .han_rules
+            .collectives
+            .iter_mut()
+            .filter(|rules| rules.id.collective() == Some(Collective::Reduce));
+        let global =
+            of_reduce.flat_map(|rules| &mut rules.levels).filter(|rules| rules.level == Level::Global);
+        let rules = global.flat_map(|rules| &mut rules.blocks).flat_map(|block| &mut block.rules);
+        let drop = |rule: &mut han::Rule| {
+            rule.component = Component::Han;
+            left_out(rule.line, "HAN").help(NEEDS_COMMUTATIVITY)
+        };
+        rules.filter(|rule| rule.component == Component::Adapt).map(drop).collect()
+    }
+
+    fn drop_unsafe_tuned_rules(&mut self) -> Vec<Diagnostic> {
         let (mut notes, mut kept) = (Vec::new(), std::mem::take(&mut self.tuned_rules));
         for rules in &mut kept.collectives {
             let Some(collective) = rules.id.collective() else { continue };
@@ -47,18 +77,14 @@ impl OpenMpi {
                 for rule in block.rules.iter_mut().filter(|rule| rule.choice.algorithm != 0) {
                     let traits = Traits::of(collective, rule.choice.algorithm, self.release);
                     let help = if traits.needs_commutativity && !self.commutative_only {
-                        "it needs commutative operations; --commutative-only keeps it"
+                        NEEDS_COMMUTATIVITY
                     } else if is_mixed && self.needs_one_rule(collective) {
                         "it needs true send counts, also where MPI ignores them; --full-counts keeps it"
                     } else {
                         continue;
                     };
                     rule.choice = tuned::Choice::default();
-                    let message = format!(
-                        "the rule on line {} of the tuned file is left out, also from the times to beat",
-                        rule.line
-                    );
-                    notes.push(Diagnostic::warning(message).help(help));
+                    notes.push(left_out(rule.line, "tuned").help(help));
                 }
             }
         }

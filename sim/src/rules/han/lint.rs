@@ -176,6 +176,12 @@ impl Place<'_> {
                         .help(format!("set `coll_{component}_priority` above 10 but below HAN's")),
                 );
             }
+            Component::Adapt if collective == Reduce && level == Level::Global => {
+                let message =
+                    "reduce by `adapt` crashes on a non-commutative operation, as no component lies below it";
+                let help = "a rule cannot tell operations apart; keep it only if applications define none";
+                return Some(Diagnostic::warning(message).help(help));
+            }
             _ => return None,
         };
         Some(Diagnostic::warning(format!(
