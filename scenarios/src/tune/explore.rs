@@ -7,7 +7,7 @@ use collsim_models::Result;
 
 use super::bench::{Bench, Probe, Seen};
 use super::config::{Choice, Config, File, Knob, Lookup, Recipe};
-use super::jobs::FEW_RANKS;
+use super::jobs::{FEW_RANKS, MIDDLING_RANKS};
 use super::ledger::TOLERATED;
 
 /// Times this close are a tie, which goes to the simpler recipe or to that of the size before.
@@ -145,7 +145,7 @@ impl Explorer<'_> {
                 _ if ranks <= FEW_RANKS || smaller.is_empty() => {
                     ((probes.len() - 1 - position).is_multiple_of(3) || position == 0, true, 3)
                 }
-                _ if ranks <= 4 * FEW_RANKS => (false, position % 2 == 0, 2),
+                _ if ranks <= MIDDLING_RANKS => (false, position % 2 == 0, 2),
                 _ => (false, position % 4 == 0, 2 - position % 2),
             };
             let leeway = match sweeps {

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 
 use super::bench::{Probe, Seen, WIDE_ELEMENT};
 use super::config::{CollectiveSet, Config, Key};
-use super::jobs::{FEW_RANKS, Job, PERTURBATION, Role};
+use super::jobs::{FEW_RANKS, Job, MIDDLING_RANKS, PERTURBATION, Role};
 use super::ledger::{Entry, Ledger};
 use super::ratio::Loaded;
 use crate::Setup;
@@ -35,6 +35,9 @@ const EDGE_SHARE: u64 = 30;
 const FAR_SIZE: u64 = 64 << 20;
 /// Algorithms for a power of two of ranks take up to this much longer when they must fold others in.
 const FOLDING_IN: f64 = 2.0;
+
+/// Jobs are checked in turns: first those of up to so many ranks, and last the rest.
+const TIERS: [u32; 2] = [FEW_RANKS, MIDDLING_RANKS];
 
 /// Two calls can undo each other's remedies for ever, so one that loses more often than this only has rules taken back.
 const MOST_MENDS: u32 = 2;
@@ -158,7 +161,7 @@ impl Guards {
     /// than `affordable`.
     pub fn enforce(&mut self, ledger: &mut Ledger, affordable: f64) -> Result<Option<Probe>> {
         let jobs = ledger.bench.jobs;
-        let is_large = |line: &Line| jobs[line.probes[0].job].ranks() > FEW_RANKS;
+        let tier = |line: &Line| TIERS.partition_point(|&most| most < jobs[line.probes[0].job].ranks());
         let mut losses = BTreeMap::new();
         loop {
             let changed = self.checked.changed_blocks(&ledger.config);
@@ -166,14 +169,14 @@ impl Guards {
             for line in &mut self.lines {
                 line.is_stale |= line.collectives.meets(reached) || !line.read.is_disjoint(&changed);
             }
-            let only_small = self.lines.iter().any(|line| line.is_stale && !is_large(line));
+            let lowest = self.lines.iter().filter(|line| line.is_stale).map(tier).min();
             let lines = self.lines.par_iter_mut().with_max_len(1);
-            let due = lines.filter(|line| line.is_stale && !(only_small && is_large(line)));
+            let due = lines.filter(|line| line.is_stale && Some(tier(line)) == lowest);
             let found: Vec<_> = due.map(|line| ledger.check(line)).collect::<Result<_>>()?;
             for (probe, entry) in found.into_iter().flatten() {
                 ledger.entries.entry(probe).or_insert(entry);
             }
-            if !only_small {
+            if lowest != Some(0) {
                 ledger.watch_perturbed()?;
             }
             self.checked = ledger.config.clone();
@@ -181,7 +184,7 @@ impl Guards {
                 return Ok(Some(loser));
             }
             let is_settled = self.checked == ledger.config && !ledger.entries.values().any(Entry::is_loss);
-            if (is_settled && !only_small) || ledger.tuned_cost() >= affordable {
+            if (is_settled && lowest.is_none()) || ledger.tuned_cost() >= affordable {
                 return Ok(None);
             }
         }
@@ -236,7 +239,7 @@ impl Ledger<'_> {
                         && self.run_alike([&entry.start, &entry.seen], call)
                 })
         };
-        job.ranks() > 4 * FEW_RANKS && self.bench.jobs.iter().enumerate().any(vouches)
+        job.ranks() > MIDDLING_RANKS && self.bench.jobs.iter().enumerate().any(vouches)
     }
 
     /// The line's calls as they run now, with those on both sides of every threshold that lies between them.

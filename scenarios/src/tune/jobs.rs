@@ -14,6 +14,8 @@ use crate::fields::List;
 
 /// Up to this many ranks, a search of every knob is cheap.
 pub const FEW_RANKS: u32 = 64;
+/// Beyond this many, each simulation counts.
+pub const MIDDLING_RANKS: u32 = 4 * FEW_RANKS;
 /// Every job of up to this many ranks is guarded.
 const EVERY_SHAPE: u32 = 32;
 /// Up to this many nodes, all that changes within them is guarded.
@@ -141,7 +143,9 @@ impl Jobs {
             let cores = machine.node.cores() / scenario.cores_per_rank.unwrap_or(1).max(1);
             let fullest =
                 if spread == Spread::AllNodes { cores.min(FEW_RANKS.max(2 * ppn)).max(ppn) } else { ppn };
-            let bands = blank.bands().filter(|band| band.min > 1 && band.min <= u64::from(most * ppn));
+            // Parameters may need rules for jobs beyond the tuned ones.
+            let ruled = (most * ppn).max(MIDDLING_RANKS);
+            let bands = blank.bands().filter(|band| band.min > 1 && band.min <= ruled.into());
             let others = BTreeSet::from_iter(bands.flat_map(|band| shapes_in(band, ppn)));
             let is_new = |&(nodes, other): &(u32, u32)| {
                 nodes <= reach && other <= fullest && !shapes.contains(&(nodes, other))
@@ -181,7 +185,9 @@ fn shapes_in(band: Span, ppn: u32) -> Vec<(u32, u32)> {
     let (first, last) = (band.min as u32, band.max as u32);
     let on_nodes = |nodes: u32| [(nodes, first.div_ceil(nodes)), (nodes, last / nodes)];
     let filled_with = |other: u32| on_nodes(other).map(|(other, nodes)| (nodes, other));
-    let mut shapes: Vec<_> = if last <= EVERY_SHAPE {
+    let mut shapes: Vec<_> = if first == last && last < MIDDLING_RANKS {
+        (1..=last).map(|nodes| (nodes, last / nodes)).collect()
+    } else if last <= EVERY_SHAPE {
         (1..=last).flat_map(|nodes| (1..=last / nodes).map(move |other| (nodes, other))).collect()
     } else {
         let ends = (1..=4).flat_map(on_nodes).chain([1, ppn.isqrt()].into_iter().flat_map(filled_with));

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::bench::Probe;
 use super::config::{Config, File, Recipe};
 use super::explore::{Field, Tried};
-use super::jobs::{FEW_RANKS, Job, Role};
+use super::jobs::{FEW_RANKS, Job, MIDDLING_RANKS, Role};
 use super::ledger::{Entry, Ledger};
 use super::spaces::Group;
 
@@ -55,7 +55,7 @@ impl Ledger<'_> {
         let mut sample = self.tuned_probes(group);
         let smallest = sample.first().map(|probe| probe.job);
         sample.retain(|probe| {
-            Some(probe.job) == smallest || self.bench.jobs[probe.job].ranks() <= 4 * FEW_RANKS
+            Some(probe.job) == smallest || self.bench.jobs[probe.job].ranks() <= MIDDLING_RANKS
         });
         let lines = sample.chunk_by(|a, b| (a.job, a.operation) == (b.job, b.operation));
         lines.flat_map(|line| line.iter().rev().step_by(3)).copied().collect()
