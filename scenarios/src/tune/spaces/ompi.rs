@@ -50,6 +50,7 @@ pub struct OpenMpi {
     pub han: Han,
     /// Whether Open MPI is likely to be built with coll/cuda.
     has_gpus: bool,
+    /// Whether measurements have shown the effects of TCP.
     uses_tcp: bool,
     pub has_host_buffers: bool,
     /// The starting configuration.
@@ -94,7 +95,7 @@ impl OpenMpi {
             full_counts: options.full_counts,
             han,
             has_gpus: start.machine.as_ref().is_some_and(|machine| !machine.node.gpus.is_empty()),
-            uses_tcp: start.machine.as_ref().is_some_and(|machine| machine.mpi.tcp.is_some()),
+            uses_tcp: start.machine.as_ref().is_some_and(|machine| machine.mpi.queues_replies()),
             has_host_buffers: start.scenario.buffers.is_none_or(|buffers| buffers.0 == Buffers::Host),
             values,
             han_rules: han_rules.filter(|_| han == Han::On).unwrap_or_default(),
