@@ -12,7 +12,7 @@ use super::{
 
 pub struct Solo {
     pub record: Record,
-    /// Of the peers and sizes of its messages.
+    /// Of the peers and sizes of its messages, and of the strands that post them.
     pub digest: u64,
     /// Its sends, those that are no MPI messages included.
     pub sends: u64,
@@ -65,8 +65,8 @@ struct Counter {
 }
 
 impl Counter {
-    fn post(&mut self, envelope: Envelope, data: Buf) -> Request {
-        (envelope.source, envelope.destination, data.bytes()).hash(&mut self.traffic);
+    fn post(&mut self, strand: Strand, envelope: Envelope, data: Buf) -> Request {
+        (strand.0, envelope.source, envelope.destination, data.bytes()).hash(&mut self.traffic);
         self.open += 1;
         self.most_open = self.most_open.max(self.open);
         Request(0)
@@ -78,14 +78,14 @@ impl Executor for Counter {
         false
     }
 
-    fn send(&mut self, _: Strand, envelope: Envelope, data: Buf, _: SendMode, _: Transport) -> Request {
+    fn send(&mut self, strand: Strand, envelope: Envelope, data: Buf, _: SendMode, _: Transport) -> Request {
         self.sends += 1;
-        self.post(envelope, data)
+        self.post(strand, envelope, data)
     }
 
-    fn receive(&mut self, _: Strand, envelope: Envelope, room: Buf) -> Request {
+    fn receive(&mut self, strand: Strand, envelope: Envelope, room: Buf) -> Request {
         self.receives += 1;
-        self.post(envelope, room)
+        self.post(strand, envelope, room)
     }
 
     fn work(&mut self, _: Strand, _: Rank, _: Work, _: Transport) -> Option<Request> {
