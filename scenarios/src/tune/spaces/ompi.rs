@@ -31,6 +31,8 @@ const SEGMENTS_OF_ALL_RANKS: u64 = 1 << 17;
 const SEGMENT_POWERS: std::ops::RangeInclusive<u32> = 10..=23;
 /// Each message is a system call and packets of its own, whose work in the kernel the model does not see.
 const LEAST_TCP_SEGMENT: u64 = 16 << 10;
+/// Gather has one segment, which goes ahead of the rest of each block.
+const GATHER_HEADS: [u32; 3] = [1 << 10, 16 << 10, 32 << 10];
 const CHAIN_FANOUTS: [u32; 2] = [2, 4];
 const RADICES: [u32; 3] = [2, 4, 8];
 
@@ -176,10 +178,10 @@ impl OpenMpi {
             };
             for &fanout in fanouts {
                 let plain = tuned::Choice { algorithm, fanout, ..tuned::Choice::default() };
-                let segments = SEGMENT_POWERS.map(|power| 1u32 << power).filter(|&segment| {
-                    traits.uses_segments
-                        && (self.least_segment(lookup)..bytes).contains(&segment.into())
-                        && (collective != Gather || segment == 1 << 15)
+                let segments = SEGMENT_POWERS.map(|power| 1u32 << power).filter(|segment| match collective {
+                    _ if !traits.uses_segments => false,
+                    Gather => GATHER_HEADS.contains(segment),
+                    _ => (self.least_segment(lookup)..bytes).contains(&u64::from(*segment)),
                 });
                 let segmented = segments.map(|segment_bytes| tuned::Choice { segment_bytes, ..plain });
 
