@@ -1,6 +1,6 @@
 //! Tuning on random cases: as good as trying everything, and harmless to what was not tuned.
 //!
-//! `TUNE_TRIALS=0..42` runs more trials than the first few, and `--nocapture` shows their figures. Trial after
+//! `TUNE_TRIALS=0..42` runs more trials than the usual few, and `--nocapture` shows their figures. Trial after
 //! trial, they go through the presets.
 
 use collsim_models::Machine;
@@ -26,10 +26,12 @@ struct Trial {
     folder: Folder,
 }
 
-fn trials(quick: usize) -> impl Iterator<Item = Trial> {
-    let range = std::env::var("TUNE_TRIALS").unwrap_or(format!("0..{quick}"));
-    let (first, end) = range.split_once("..").expect("TUNE_TRIALS is FIRST..END");
-    (first.parse().unwrap()..end.parse().unwrap()).map(|number: usize| {
+fn trials(usual: &[usize]) -> impl Iterator<Item = Trial> + use<> {
+    let numbers = std::env::var("TUNE_TRIALS").map_or(usual.into(), |range| {
+        let (first, end) = range.split_once("..").expect("TUNE_TRIALS is FIRST..END");
+        Vec::from_iter(first.parse().unwrap()..end.parse().unwrap())
+    });
+    numbers.into_iter().map(|number| {
         let name = presets::names().nth((number + 1) % presets::names().count()).unwrap();
         let machine = Machine::load(name, "".as_ref()).unwrap();
         let library = match number % NCCL_SHARE {
@@ -122,7 +124,9 @@ fn time(point: &Point) -> f64 {
 #[test]
 fn small_cases_come_within_2_percent_of_trying_everything() {
     let mut failures = Vec::new();
-    for mut trial in trials(3) {
+    // 21 has a loss just below a tuned size, 58 two numbers of channels with the same messages, and 109 needs gather's
+    // short segment.
+    for mut trial in trials(&[0, 1, 2, 21, 58, 109]) {
         let all = [Allreduce, Bcast, Reduce, Allgather, Alltoall, Gather, Scatter, ReduceScatter];
         let collective =
             *all[..if trial.library == "nccl" { 4 } else { 8 }].choose(&mut trial.random).unwrap();
@@ -165,7 +169,7 @@ fn small_cases_come_within_2_percent_of_trying_everything() {
 #[test]
 fn no_call_that_was_not_tuned_gets_5_percent_slower() {
     let mut failures = Vec::new();
-    for mut trial in trials(2) {
+    for mut trial in trials(&[0, 1]) {
         let collectives = match trial.library {
             "nccl" => "allreduce,bcast,reduce,allgather,reduce_scatter",
             _ => {

@@ -176,7 +176,8 @@ impl Guards {
             for (probe, entry) in found.into_iter().flatten() {
                 ledger.entries.entry(probe).or_insert(entry);
             }
-            if lowest != Some(0) {
+            // No margin means that the model is taken at its word.
+            if lowest != Some(0) && ledger.margin > 1.0 {
                 ledger.watch_perturbed()?;
             }
             self.checked = ledger.config.clone();

@@ -1,5 +1,7 @@
 //! Changes the rules of a call that the guards have found to lose.
 
+use std::cmp::Ordering::{Equal, Greater, Less};
+
 use collsim_models::Result;
 use collsim_sim::rules::Span;
 use rayon::prelude::*;
@@ -47,19 +49,22 @@ impl Ledger<'_> {
         Ok(true)
     }
 
-    /// The largest size below that of `lookup` with which a tuned call reads the same cell.
-    fn last_tuned_size(&self, lookup: &Lookup) -> Option<u64> {
+    /// The part of its cell around `lookup` in which no tuned call reads it.
+    fn between_tuned_sizes(&self, lookup: &Lookup) -> Span {
+        let (mut gap, key) = (lookup.cell(), self.config.key(lookup.knob, lookup.ranks));
         let tuned = self.tuned().flat_map(|(_, entry)| &entry.seen.lookups);
-        let is_alike = |other: &&Lookup| {
-            (other.ranks, other.knob.file, other.knob.collective)
-                == (lookup.ranks, lookup.knob.file, lookup.knob.collective)
-                && other.cell() == lookup.cell()
-        };
-        tuned
-            .filter(is_alike)
-            .filter(|other| other.bytes < lookup.bytes)
-            .filter_map(|other| other.bytes)
-            .max()
+        let alike = tuned.filter(|other| {
+            other.ranks == lookup.ranks
+                && (other.knob.file, other.knob.collective) == (key.file, key.collective)
+        });
+        for bytes in alike.filter_map(|other| other.bytes) {
+            match Some(bytes).cmp(&lookup.bytes) {
+                Less => gap.min = gap.min.max(bytes + 1),
+                Greater => gap.max = gap.max.min(bytes - 1),
+                Equal => {}
+            }
+        }
+        gap
     }
 
     fn remedies(&self, entry: &Entry) -> Vec<Config> {
@@ -76,14 +81,12 @@ impl Ledger<'_> {
         let ruled: Vec<_> = ruled.iter().filter(is_own).copied().collect();
         let mut remedies = Vec::new();
         for withdrawn in std::iter::once(&ruled[..]).chain(ruled.chunks(1)) {
-            let (mut whole, mut upper) = (self.config.clone(), self.config.clone());
+            let (mut whole, mut part) = (self.config.clone(), self.config.clone());
             for lookup in withdrawn {
                 whole.set_cell(lookup, None);
-                let (key, cell) = (upper.key(lookup.knob, lookup.ranks), lookup.cell());
-                let min = self.last_tuned_size(lookup).map_or(cell.min, |bytes| bytes + 1);
-                upper.set(key, Span { min, ..cell }, None);
+                part.set(part.key(lookup.knob, lookup.ranks), self.between_tuned_sizes(lookup), None);
             }
-            remedies.extend([whole, upper]);
+            remedies.extend([whole, part]);
         }
         let top = lookups.iter().find(|lookup| lookup.knob.file == File::Han);
         if let Some(top) = top.filter(|_| entry.is_loss()) {
