@@ -148,7 +148,7 @@ impl Jobs {
             let bands = blank.bands().filter(|band| band.min > 1 && band.min <= ruled.into());
             let others = BTreeSet::from_iter(bands.flat_map(|band| shapes_in(band, ppn)));
             let is_new = |&(nodes, other): &(u32, u32)| {
-                nodes <= reach && other <= fullest && !shapes.contains(&(nodes, other))
+                nodes <= reach.max(most * ppn) && other <= fullest && !shapes.contains(&(nodes, other))
             };
             shapes.extend(Vec::from_iter(others.into_iter().filter(is_new)));
             shapes.retain(|(nodes, other)| *other != ppn || !tuned.contains(nodes));
@@ -197,8 +197,10 @@ fn shapes_in(band: Span, ppn: u32) -> Vec<(u32, u32)> {
             [filled_with((ppn - 1) | 1)[0], on_nodes(3)[0]].map(|(nodes, other)| (nodes | 1, other | 1));
         ends.chain(low_ends).chain(odd).collect()
     };
+    // With one rank on each node HAN steps aside, so its rules cannot lead a call round those of tuned.
     shapes.retain(|&(nodes, other)| {
-        band.contains((nodes * other).into()) && (nodes <= FEW_RANKS || other > ppn)
+        band.contains((nodes * other).into())
+            && (nodes <= FEW_RANKS || other > ppn || (nodes, other) == (first, 1))
     });
     shapes
 }
