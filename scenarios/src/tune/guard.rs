@@ -37,7 +37,7 @@ const FAR_SIZE: u64 = 64 << 20;
 const FOLDING_IN: f64 = 2.0;
 
 /// Jobs are checked in turns: first those of up to so many ranks, and last the rest.
-const TIERS: [u32; 2] = [FEW_RANKS, MIDDLING_RANKS];
+const TIERS: [u32; 3] = [FEW_RANKS / 4, FEW_RANKS, MIDDLING_RANKS];
 
 /// Two calls can undo each other's remedies for ever, so one that loses more often than this only has rules taken back.
 const MOST_MENDS: u32 = 2;
@@ -177,7 +177,7 @@ impl Guards {
                 ledger.entries.entry(probe).or_insert(entry);
             }
             // No margin means that the model is taken at its word.
-            if lowest != Some(0) && ledger.margin > 1.0 {
+            if lowest.is_none_or(|tier| tier >= TIERS.len() - 1) && ledger.margin > 1.0 {
                 ledger.watch_perturbed()?;
             }
             self.checked = ledger.config.clone();
@@ -193,7 +193,11 @@ impl Guards {
 
     /// One pass over the watched calls. `losses` counts how often each has lost.
     fn mend_all(&mut self, ledger: &mut Ledger, losses: &mut BTreeMap<Probe, u32>) -> Result<Option<Probe>> {
-        for probe in Vec::from_iter(ledger.entries.keys().copied()) {
+        let suspects = ledger
+            .entries
+            .iter()
+            .filter(|&(&probe, entry)| entry.is_loss() || ledger.is_doubtful(probe, entry));
+        for probe in Vec::from_iter(suspects.map(|(&probe, _)| probe)) {
             let entry = &ledger.entries[&probe];
             let may_mend = if entry.is_loss() {
                 *losses.entry(probe).and_modify(|count| *count += 1).or_insert(1) <= MOST_MENDS
@@ -305,9 +309,6 @@ impl Ledger<'_> {
         let mut gaps = vec![(0, calls.len() - 1)];
         while let Some((first, last)) = gaps.pop() {
             let spread = calls[last].probe.size / calls[first].probe.size.max(1);
-            if is_large && spread < NARROWEST_GAPS[0] && ratio_at(first)? * COMFORTABLE < 1.0 {
-                continue;
-            }
             let worse = ratio_at(first)?.max(ratio_at(last)?);
             let is_close = worse * COMFORTABLE > 1.0 && spread >= NARROWEST_GAPS[usize::from(is_large)];
             let is_slim = !is_large
