@@ -197,11 +197,11 @@ fn shapes_in(band: Span, ppn: u32) -> Vec<(u32, u32)> {
             [filled_with((ppn - 1) | 1)[0], on_nodes(3)[0]].map(|(nodes, other)| (nodes | 1, other | 1));
         ends.chain(low_ends).chain(odd).collect()
     };
-    // With one rank on each node HAN steps aside, so its rules cannot lead a call round those of tuned.
     shapes.retain(|&(nodes, other)| {
-        band.contains((nodes * other).into())
-            && (nodes <= FEW_RANKS || other > ppn || (nodes, other) == (first, 1))
+        band.contains((nodes * other).into()) && (nodes <= FEW_RANKS || other > ppn)
     });
+    // With one rank on each node HAN steps aside, so its rules cannot lead a call round those of tuned.
+    shapes.push(((first | 1).min(last), 1));
     shapes
 }
 
