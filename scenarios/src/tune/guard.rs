@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use super::bench::{Probe, Seen, WIDE_ELEMENT};
 use super::config::{CollectiveSet, Config, Key};
 use super::jobs::{FEW_RANKS, Job, MIDDLING_RANKS, PERTURBATION, Role};
-use super::ledger::{Entry, Ledger};
+use super::ledger::{Entry, Ledger, TOLERATED};
 use super::ratio::Loaded;
 use crate::Setup;
 
@@ -24,7 +24,7 @@ const COMFORTABLE: f64 = 1.25;
 /// Unless they are further apart than this factor.
 const WIDEST_GAP: u64 = 1024;
 /// Sizes nearer than this factor have none simulated between them, on small jobs and on large ones. On small
-/// ones, they have if an end gains less than [`SLIM`].
+/// ones, they have if an end gains less than [`SLIM`]; on large ones, if it only just passes.
 const NARROWEST_GAPS: [u64; 2] = [2, 8];
 const SLIM: f64 = 1.1;
 
@@ -311,8 +311,8 @@ impl Ledger<'_> {
             let spread = calls[last].probe.size / calls[first].probe.size.max(1);
             let worse = ratio_at(first)?.max(ratio_at(last)?);
             let is_close = worse * COMFORTABLE > 1.0 && spread >= NARROWEST_GAPS[usize::from(is_large)];
-            let is_slim = !is_large
-                && worse * SLIM > 1.0
+            let is_slim = worse * SLIM > 1.0
+                && (!is_large || (1.0..=TOLERATED).contains(&worse))
                 && calls[last].probe.size - calls[first].probe.size > calls[first].probe.size / 4;
             if last - first > 1 && (spread >= WIDEST_GAP || is_close || is_slim) {
                 gaps.extend([(first, first.midpoint(last)), (first.midpoint(last), last)]);

@@ -192,16 +192,17 @@ fn shapes_in(band: Span, ppn: u32) -> Vec<(u32, u32)> {
     } else {
         let ends = (1..=4).flat_map(on_nodes).chain([1, ppn.isqrt()].into_iter().flat_map(filled_with));
         let low_ends = [ppn.div_ceil(2), 2 * ppn].map(|other| filled_with(other)[0]);
-        // Some algorithms give way to others on an odd number of ranks.
-        let odd =
-            [filled_with((ppn - 1) | 1)[0], on_nodes(3)[0]].map(|(nodes, other)| (nodes | 1, other | 1));
-        ends.chain(low_ends).chain(odd).collect()
+        let sample = ends.chain(low_ends).filter(|&(nodes, other)| nodes <= FEW_RANKS || other > ppn);
+        // Some algorithms give way to others on an odd number of nodes or ranks. With one rank on each node HAN steps
+        // aside, so that its rules cannot lead a call round those of tuned.
+        let odd = [1, ppn.div_ceil(2), (ppn - 1) | 1].map(|other| (filled_with(other)[0].0 | 1, other));
+        sample
+            .chain(odd)
+            .chain([(3, first.div_ceil(3) | 1)])
+            .chain((first == last).then_some((last, 1)))
+            .collect()
     };
-    shapes.retain(|&(nodes, other)| {
-        band.contains((nodes * other).into()) && (nodes <= FEW_RANKS || other > ppn)
-    });
-    // With one rank on each node HAN steps aside, so its rules cannot lead a call round those of tuned.
-    shapes.push(((first | 1).min(last), 1));
+    shapes.retain(|&(nodes, other)| band.contains((nodes * other).into()));
     shapes
 }
 
