@@ -78,15 +78,17 @@ fn slow_ethernet(burst: u64, exchange: u64) -> [Series; 3] {
     ]
 }
 
+fn fitted_ethernet(series: &[Series], fixed: &[&str], rounds: u32) -> Machine {
+    let fixed = fixed.iter().map(|&key| key.into()).collect();
+    let options = FitOptions { name: "fitted".into(), budget: DEFAULT_BUDGET, rounds, fixed };
+    let start = Machine::from_ron(r#"(base: "ethernet")"#).unwrap();
+    let fit = calibrate(start.clone(), series, &options, &Effort::default()).unwrap();
+    start.with_values(fit.estimates.iter().map(|estimate| (&*estimate.key, &*estimate.value))).unwrap()
+}
+
 #[test]
 fn a_fit_finds_the_speed_of_an_ethernet_and_the_effects_of_tcp() {
-    let values = |series: [Series; 3], fixed: &[&str]| {
-        let fixed = fixed.iter().map(|&key| key.into()).collect();
-        let options = FitOptions { name: "fitted".into(), budget: DEFAULT_BUDGET, rounds: 2, fixed };
-        let start = Machine::from_ron(r#"(base: "ethernet")"#).unwrap();
-        let fit = calibrate(start.clone(), &series, &options, &Effort::default()).unwrap();
-        start.with_values(fit.estimates.iter().map(|estimate| (&*estimate.key, &*estimate.value))).unwrap()
-    };
+    let values = |series: [Series; 3], fixed: &[&str]| fitted_ethernet(&series, fixed, 2);
     let (plain, shaped) = (values(slow_ethernet(0, 1), &[]), values(slow_ethernet(20_000, 2), &[]));
     for machine in [&plain, &shaped] {
         assert!((machine.node.nic.rate.as_gb_per_s() / 0.02 - 1.0).abs() < 0.02);
@@ -109,12 +111,7 @@ fn a_fit_finds_a_backlog_from_the_steps_of_a_ring() {
         let samples = [256 << 10, 512 << 10, 1 << 20].map(step).into();
         let mut series = Vec::from(slow_ethernet(0, 2));
         series.push(Series { scenario: Scenario::from_ron(ring).unwrap(), samples, ..pingpong(1.0, 1.0) });
-        let options =
-            FitOptions { name: "fitted".into(), budget: DEFAULT_BUDGET, rounds: 1, fixed: Vec::new() };
-        let start = Machine::from_ron(r#"(base: "ethernet")"#).unwrap();
-        let fit = calibrate(start.clone(), &series, &options, &Effort::default()).unwrap();
-        let values = fit.estimates.iter().map(|estimate| (&*estimate.key, &*estimate.value));
-        start.with_values(values).unwrap().mpi.tcp.unwrap().backlog.0
+        fitted_ethernet(&series, &[], 1).mpi.tcp.unwrap().backlog.0
     };
     assert_eq!(backlog(0), 0);
     // A step waits for the queue at most twice, with its request and with the reply.

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::bench::{Probe, WIDE_ELEMENT};
 use super::config::{File, Key, Lookup, Recipe};
 use super::explore::TIE;
-use super::jobs::{FEW_RANKS, Role};
+use super::jobs::{FEW_RANKS, MIDDLING_RANKS, Role};
 use super::ledger::{Entry, Ledger};
 
 /// From this size on times follow the bytes, so the last rule is left open-ended.
@@ -59,7 +59,7 @@ impl Ledger<'_> {
         let early = self.config.with(&recipe, &self.bench.jobs[above.job]);
         let steps = match self.bench.jobs[above.job].ranks() {
             ranks if ranks <= FEW_RANKS => 3,
-            ranks if ranks <= 4 * FEW_RANKS => 2,
+            ranks if ranks <= MIDDLING_RANKS => 2,
             _ => 1,
         };
         let (mut low, mut high, mut found) = (below.size, above.size, None);

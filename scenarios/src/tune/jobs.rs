@@ -185,9 +185,7 @@ fn shapes_in(band: Span, ppn: u32) -> Vec<(u32, u32)> {
     let (first, last) = (band.min as u32, band.max as u32);
     let on_nodes = |nodes: u32| [(nodes, first.div_ceil(nodes)), (nodes, last / nodes)];
     let filled_with = |other: u32| on_nodes(other).map(|(other, nodes)| (nodes, other));
-    let mut shapes: Vec<_> = if first == last && last < MIDDLING_RANKS {
-        (1..=last).map(|nodes| (nodes, last / nodes)).collect()
-    } else if last <= EVERY_SHAPE {
+    let mut shapes: Vec<_> = if last <= EVERY_SHAPE || (first == last && last < MIDDLING_RANKS) {
         (1..=last).flat_map(|nodes| (1..=last / nodes).map(move |other| (nodes, other))).collect()
     } else {
         let ends = (1..=4).flat_map(on_nodes).chain([1, ppn.isqrt()].into_iter().flat_map(filled_with));
